@@ -1,0 +1,1 @@
+"""Independent checkers; they share no logic with the engine."""

@@ -1,0 +1,1 @@
+"""Collective algorithms, their language and their runtime."""

@@ -1,0 +1,128 @@
+"""Config sections for what is on the GPU's die. Defaults are the `t3-paper` machine's."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from archmodel.machine.section import Section, Size, is_power_of_two
+
+MAX_SECTORS_PER_LINE = 8
+
+
+class Compute(Section):
+    units: int = Field(80, ge=1, le=4096)
+    """Compute units."""
+    clock_mhz: float = Field(1400, ge=10, le=100_000)
+    """Clock of the compute units and the cache."""
+    fp16_flops_per_cycle: float = Field(1024, ge=1)
+    """Matrix rate of one unit, for fp16 and bf16."""
+    fp32_rate: float = Field(0.5, gt=0)
+    """Matrix rate for fp32, as a multiple of the fp16 rate."""
+    fp8_rate: float = Field(1, gt=0)
+    """Matrix rate for fp8, as a multiple of the fp16 rate."""
+    sustained_clock_mhz: float | None = Field(None, ge=10)
+    """Clock that the matrix pipes hold under a long GEMM; `clock_mhz` if not set."""
+    workgroups: int = Field(2, ge=1, le=64)
+    """Workgroups resident on one unit."""
+    prefetch_depth: int = Field(2, ge=1, le=16)
+    """Steps of a workgroup in flight at once; 2 is double buffering."""
+    loads_in_flight: int = Field(256, ge=1, le=16384)
+    """Line loads that one unit may have outstanding."""
+    stores_in_flight: int = Field(256, ge=1, le=16384)
+    """Line stores that one unit may have outstanding."""
+    bytes_per_cycle: float = Field(128, ge=1)
+    """Rate at which one unit issues loads, and likewise stores."""
+    batch_lines: int = Field(16, ge=1, le=64)
+    """Lines that issue together and return together, as a wavefront's vector accesses do."""
+    launch_ns: float = Field(0, ge=0, le=1e9)
+    """From a kernel's release to the start of its first workgroup."""
+
+
+class Cache(Section):
+    size: Size = Field(16 << 20, le=4 << 30)
+    """Capacity of the last-level cache."""
+    ways: int = Field(16, ge=1, le=256)
+    """Associativity; the least recently used line is replaced."""
+    line_bytes: int = Field(128, ge=16, le=1024)
+    """Bytes that share a tag."""
+    sector_bytes: int = Field(32, ge=8)
+    """Bytes that are fetched and written back together."""
+    slices: int = Field(64, ge=1, le=4096)
+    """Independent banks of the cache."""
+    slice_bytes_per_cycle: float = Field(32, ge=1)
+    """Bandwidth of one slice."""
+    hit_cycles: int = Field(160, ge=2, le=100_000)
+    """Round trip from a compute unit to the cache."""
+    miss_cycles: int = Field(100, ge=2, le=100_000)
+    """Round trip from the cache to a memory controller, without the time in DRAM."""
+    flush_after_kernel: bool = True
+    """Write dirty lines back when a kernel ends."""
+
+    @property
+    def sets(self) -> int:
+        return self.size // (self.line_bytes * self.ways)
+
+    @model_validator(mode="after")
+    def _check_geometry(self) -> Self:
+        if not (is_power_of_two(self.line_bytes) and is_power_of_two(self.sector_bytes)):
+            raise ValueError("line_bytes and sector_bytes must be powers of two")
+        if not 1 <= self.line_bytes // self.sector_bytes <= MAX_SECTORS_PER_LINE:
+            raise ValueError(f"a line must hold 1 to {MAX_SECTORS_PER_LINE} sectors")
+        if self.size % (self.line_bytes * self.ways):
+            raise ValueError(
+                f"size {self.size} is not a whole number of sets "
+                f"({self.ways} ways of {self.line_bytes} bytes)"
+            )
+        return self
+
+
+class Arbiter(Section):
+    policy: str = "auto"
+    """`auto` (the scheme's own), `round-robin`, `priority`, `threshold`, `adaptive` or FILE.py."""
+    threshold: Literal["auto", "none"] | Annotated[int, Field(ge=1)] = "auto"
+    """Queue occupancy, in bursts, from which communication is held back: a number, `none`, or
+    `auto` to pick it from the first wave."""
+    auto_thresholds: tuple[tuple[float, int], ...] = ((0.2, 30), (0.6, 10), (0.8, 5))
+    """For `auto`: from each share of DRAM bandwidth that the first wave uses, the threshold."""
+    starvation_ns: float = Field(64, gt=0, le=1e9)
+    """Communication that has not been served for this long goes next."""
+    count_writes: bool = True
+    """Whether occupancy includes the writes and updates that wait for their batch."""
+
+
+class Tracker(Section):
+    sets: int = Field(256, ge=1, le=1 << 20)
+    """Sets, indexed by the low bits of the workgroup's id."""
+    ways: int = Field(8, ge=1, le=256)
+    """Entries in a set."""
+    tag_bits: int = Field(8, ge=1, le=64)
+    """The rest of the workgroup's id."""
+    wavefront_bits: int = Field(3, ge=1, le=16)
+    """The wavefront's id."""
+    address_bits: int = Field(48, ge=1, le=64)
+    """The tile's first address."""
+    count_bits: int = Field(16, ge=1, le=64)
+    """Updates counted so far."""
+
+    @property
+    def size_bytes(self) -> int:
+        valid_bits = 1
+        fields = self.tag_bits + self.wavefront_bits + self.address_bits + self.count_bits
+        return -(-self.sets * self.ways * (valid_bits + fields) // 8)
+
+
+class Dma(Section):
+    engines: int = Field(1, ge=1, le=64)
+    """Copy engines."""
+    descriptors: int = Field(64, ge=1, le=1024)
+    """Descriptors that one engine works on at once."""
+    block: Size = 128 << 10
+    """Bytes that one entry of T3's DMA table covers, rounded to whole tiles."""
+    window: Size = Field(256 << 10, le=64 << 20)
+    """Bytes that an engine may have read, or asked for, and not yet sent."""
+    gb_per_s: float = Field(1024, ge=0.01)
+    """Rate at which one engine issues reads, and likewise writes."""
+    start_ns: float = Field(0, ge=0, le=1e9)
+    """Start-up of a copy that the host has queued."""
+    adds: bool = False
+    """Whether a copy engine can add while it copies."""

@@ -1,0 +1,164 @@
+"""The `[dram]` section: geometry, timing and the controller's queues."""
+
+from typing import Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from archmodel.machine.section import Section, is_power_of_two
+
+MAX_BANKS = 64  # a channel's banks are the bits of one word
+_MAX_CYCLES = 30_000  # of one timing: sums of them must fit the scheduler's packed keys
+
+
+class Timing(Section):
+    """In DRAM clock cycles."""
+
+    cl: int = Field(14, ge=1, le=_MAX_CYCLES)
+    """Read to its first data."""
+    cwl: int = Field(2, ge=1, le=_MAX_CYCLES)
+    """Write to its first data."""
+    rcd_rd: int = Field(14, ge=1, le=_MAX_CYCLES)
+    """Activate to read."""
+    rcd_wr: int = Field(14, ge=1, le=_MAX_CYCLES)
+    """Activate to write or update."""
+    rp: int = Field(14, ge=1, le=_MAX_CYCLES)
+    """Precharge to activate or refresh."""
+    ras: int = Field(33, ge=1, le=_MAX_CYCLES)
+    """Activate to precharge."""
+    rtp: int = Field(4, ge=1, le=_MAX_CYCLES)
+    """Read to precharge."""
+    wr: int = Field(12, ge=1, le=_MAX_CYCLES)
+    """Last write data to precharge."""
+    ccd_s: int = Field(1, ge=1, le=_MAX_CYCLES)
+    """Column command to column command."""
+    ccd_l: int = Field(2, ge=1, le=_MAX_CYCLES)
+    """The same, within a bank group."""
+    ccd_wl: int = Field(4, ge=1, le=_MAX_CYCLES)
+    """Op-and-store to the next column command in its bank group."""
+    rrd_s: int = Field(4, ge=1, le=_MAX_CYCLES)
+    """Activate to activate."""
+    rrd_l: int = Field(4, ge=1, le=_MAX_CYCLES)
+    """The same, within a bank group."""
+    faw: int = Field(0, ge=0, le=_MAX_CYCLES)
+    """Window that holds at most four activates."""
+    wtr_s: int = Field(3, ge=0, le=_MAX_CYCLES)
+    """Last write data to read."""
+    wtr_l: int = Field(3, ge=0, le=_MAX_CYCLES)
+    """The same, within a bank group."""
+    turnaround: int = Field(2, ge=0, le=_MAX_CYCLES)
+    """Idle bus cycles from read data to write data."""
+    rfc: int = Field(260, ge=1, le=_MAX_CYCLES)
+    """All-bank refresh to activate."""
+    refi: int = Field(3900, ge=1, le=1 << 30)
+    """Interval between two refreshes of a bank, in either mode."""
+    rfc_pb: int = Field(160, ge=1, le=_MAX_CYCLES)
+    """Per-bank refresh to activate, in that bank."""
+    rrefd: int = Field(8, ge=1, le=_MAX_CYCLES)
+    """Per-bank refresh to activate or refresh, in another bank."""
+
+
+class AddressField(NamedTuple):
+    name: str
+    size: int
+
+
+class Dram(Section):
+    channels: int = Field(32, ge=1, le=1024)
+    """Independent data buses, so pseudo-channels where there are any."""
+    clock_mhz: float = Field(1000, ge=1, le=100_000)
+    """Command clock."""
+    burst_bytes: int = Field(32, ge=8, le=1024)
+    """Bytes that one column command moves."""
+    burst_cycles: int = Field(1, ge=1, le=1024)
+    """Cycles for which a burst holds the data bus."""
+    bank_groups: int = Field(4, ge=1)
+    """Bank groups in a channel, over all stack ids."""
+    banks_per_group: int = Field(4, ge=1)
+    """Banks in a group."""
+    rows: int = Field(32768, ge=1, le=1 << 30)
+    """Rows in a bank."""
+    row_bytes: int = Field(2048, ge=8, le=1 << 20)
+    """Bytes in a row."""
+    refresh: Literal["all-bank", "per-bank", "none"] = "none"
+    """Refresh mode."""
+    address_map: str = "row:bank:column:group:channel:column/8"
+    """Fields from high to low, above the burst's bytes. `column/8` is the lowest 8 columns."""
+    address_hash: Literal["rotate", "none"] = "rotate"
+    """`rotate` turns the channel and the bank by a hash of the address above them."""
+    queue_entries: int = Field(64, ge=1, le=4096)
+    """Bursts that a channel's bank queues hold together."""
+    write_high: int = Field(26, ge=1)
+    """Queued writes that start a drain."""
+    write_low: int = Field(6, ge=0)
+    """Queued writes at which a drain ends, if reads wait."""
+    age_cap: int = Field(128, ge=1)
+    """Bursts that may pass a bank's oldest request, or drain while reads wait."""
+    adders: bool = False
+    """Whether near-bank op-and-store is there for every scheme; the T3 schemes bring their own."""
+    timing: Timing = Timing()
+
+    @property
+    def banks(self) -> int:
+        return self.bank_groups * self.banks_per_group
+
+    @property
+    def capacity_bytes(self) -> int:
+        return self.channels * self.banks * self.rows * self.row_bytes
+
+    @property
+    def peak_gb_per_s(self) -> float:
+        return self.channels * self.burst_bytes / self.burst_cycles * self.clock_mhz / 1000
+
+    def address_fields(self) -> list[AddressField]:
+        """The address map from the lowest field up. A split column appears twice."""
+        sizes = {
+            "row": self.rows,
+            "bank": self.banks_per_group,
+            "group": self.bank_groups,
+            "column": self.row_bytes // self.burst_bytes,
+            "channel": self.channels,
+        }
+        names = [name.strip().lower() for name in self.address_map.split(":")]
+        fields = []
+        name, slash, count = names[-1].partition("/")
+        if slash and name == "column":
+            low = int(count) if count.isdecimal() else 0
+            if not is_power_of_two(low):
+                raise ValueError(f"address_map: {names[-1]!r} needs a power of two after the /")
+            fields.append(AddressField("column", min(low, sizes["column"])))
+            sizes["column"] //= fields[0].size
+            names.pop()
+        if sorted(names) != sorted(sizes):
+            raise ValueError(
+                f"address_map must name each of {', '.join(sizes)} once, and may end in column/N"
+            )
+        return fields + [AddressField(name, sizes[name]) for name in reversed(names)]
+
+    @model_validator(mode="after")
+    def _check_geometry(self) -> Self:
+        for name in ("burst_bytes", "row_bytes", "bank_groups", "banks_per_group"):
+            if not is_power_of_two(getattr(self, name)):
+                raise ValueError(f"{name} must be a power of two, not {getattr(self, name)}")
+        if self.row_bytes < self.burst_bytes:
+            raise ValueError("row_bytes must be at least burst_bytes")
+        if self.banks > MAX_BANKS:
+            raise ValueError(f"{self.banks} banks in a channel; the limit is {MAX_BANKS}")
+        if self.address_fields()[-1].name != "row" and not is_power_of_two(self.rows):
+            raise ValueError("rows must be a power of two unless address_map starts with row")
+        if self.write_low >= self.write_high:
+            raise ValueError("write_low must be below write_high")
+        return self
+
+    @model_validator(mode="after")
+    def _check_refresh_leaves_time(self) -> Self:
+        t = self.timing
+        close = max(t.ras, t.rtp, t.cwl + self.burst_cycles + t.wr) + t.rp
+        reopen = max(t.rcd_rd, t.rcd_wr, t.faw, t.rrd_l, t.rrd_s)
+        needed = {
+            "none": 0,
+            "all-bank": close + t.rfc + reopen,
+            "per-bank": max(close + t.rfc_pb + reopen, 2 * self.banks * t.rrefd),
+        }[self.refresh]
+        if t.refi <= needed:
+            raise ValueError(f"timing.refi must be over {needed}, or refresh leaves no time")
+        return self

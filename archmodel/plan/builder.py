@@ -1,0 +1,288 @@
+"""Build a plan from tasks, steps and counters."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from archmodel.errors import InputError
+from archmodel.machine.model import Machine
+from archmodel.machine.network import MAX_GPUS
+from archmodel.plan import tables
+from archmodel.plan.model import Buffer, Contents, GpuPlan, Plan
+from archmodel.plan.tables import (
+    LOCAL,
+    NONE,
+    Access,
+    Control,
+    Op,
+    Pool,
+    Signal,
+    Step,
+    Task,
+    Tile,
+    TrafficClass,
+    UnitKind,
+    Wait,
+)
+
+Key = TypeVar("Key", bound=Hashable)
+BUFFER_ALIGNMENT_BYTES = 2 << 20  # a GPU's large page
+
+
+class _Rows:
+    """A table that grows by single rows or by whole arrays."""
+
+    def __init__(self, dtype: np.dtype[np.void]) -> None:
+        self._dtype = dtype
+        self._arrays: list[NDArray[np.void]] = []
+        self._rows: list[tuple[int, ...]] = []
+        self.count = 0
+
+    def append(self, row: tuple[int, ...]) -> int:
+        self._rows.append(tuple(row))
+        self.count += 1
+        return self.count - 1
+
+    def extend(self, rows: NDArray[np.void]) -> None:
+        self._arrays += [np.array(self._rows, self._dtype), rows]
+        self._rows = []
+        self.count += len(rows)
+
+    def array(self) -> NDArray[np.void]:
+        return np.concatenate([*self._arrays, np.array(self._rows, self._dtype)])
+
+
+class TaskBuilder:
+    def __init__(self, gpu: "GpuBuilder", index: int) -> None:
+        self.gpu = gpu
+        self.index = index
+
+    def step(
+        self,
+        *,
+        waits: Iterable[Wait] = (),
+        loads: Iterable[Access] = (),
+        flops: int = 0,
+        delay_ns: float = 0,
+        stores: Iterable[Access] = (),
+        signals: Iterable[Signal] = (),
+        repeat: int = 1,
+        sync: bool = False,
+        fence: bool = False,
+        control: Control = Control.NOTHING,
+    ) -> None:
+        """Add a step. A store whose `op` is left at its default is a write."""
+        gpu = self.gpu
+        row = Step(self.index, flops, round(delay_ns * 1000), repeat, sync, fence, control)
+        step = gpu._steps.append(row)
+        for wait in waits:
+            gpu._waits.append((step, *wait))
+        for load in loads:
+            gpu._accesses.append((step, *load))
+        for store in stores:
+            gpu._accesses.append((step, *store._replace(op=store.op or Op.WRITE)))
+        for signal in signals:
+            gpu._signals.append((step, *signal))
+
+
+class GpuBuilder:
+    """One GPU's share of a plan."""
+
+    def __init__(self, plan: "PlanBuilder", rank: int) -> None:
+        self.plan = plan
+        self.rank = rank
+        self.initial: list[Contents] = []
+        self.expected: list[Contents] = []
+        self._tasks = _Rows(tables.TASK)
+        self._steps = _Rows(tables.STEP)
+        self._accesses = _Rows(tables.ACCESS)
+        self._waits = _Rows(tables.WAIT)
+        self._signals = _Rows(tables.SIGNAL)
+        self._tiles = _Rows(tables.TILE)
+
+    def counter(self) -> int:
+        """A new counter that no other GPU needs to name."""
+        return self.plan.counter(("private", self.rank, len(self.plan._counters)))
+
+    def task(
+        self,
+        pool: int,
+        source: str,
+        *,
+        phase: str | None = None,
+        traffic_class: TrafficClass = TrafficClass.COMPUTE,
+        after: Wait | None = None,
+        done: int = NONE,
+        slots: int = 1,
+        depth: int = 2,
+    ) -> TaskBuilder:
+        """Add a task that is dispatched once `after` holds. Give it at least one step."""
+        counter, level = (after.counter, after.level) if after else (NONE, 0)
+        labels = self.plan.source(source), self.plan.phase(phase or source)
+        row = Task(pool, *labels, traffic_class, counter, level, done, slots, depth)
+        return TaskBuilder(self, self._tasks.append(row))
+
+    def host(
+        self,
+        *after: Wait | None,
+        delay_ns: float = 0,
+        flush: bool = False,
+        control: Control = Control.NOTHING,
+        phase: str = "launch",
+    ) -> Wait:
+        """Join `after`, delay, then flush the cache or tell the arbiter. Returns its end."""
+        waits = [wait for wait in after if wait]
+        first = waits[0] if waits else None
+        if len(waits) > 1:  # one task for each, so that none holds the host while it waits
+            first = Wait(self.counter(), len(waits))
+            for wait in waits:
+                self._host_task(wait, first.counter, phase).step()
+        done = self.counter()
+        stores = [Access(0, 1, op=Op.FLUSH)] if flush else []
+        self._host_task(first, done, phase).step(delay_ns=delay_ns, stores=stores, control=control)
+        return Wait(done)
+
+    def _host_task(self, after: Wait | None, done: int, phase: str) -> TaskBuilder:
+        return self.task(self.plan.pool(UnitKind.HOST), "host", phase=phase, after=after, done=done)
+
+    def tile(self, tile: Tile) -> int:
+        """Have the tracker count a tile. Returns the number that stores to it carry."""
+        return self._tiles.append(tile)
+
+    def extend(
+        self, tasks: NDArray[np.void], steps: NDArray[np.void], accesses: NDArray[np.void]
+    ) -> None:
+        """Add many tasks at once. `steps["task"]` and `accesses["step"]` count from 0."""
+        steps, accesses = steps.copy(), accesses.copy()
+        steps["task"] += self._tasks.count
+        accesses["step"] += self._steps.count
+        self._tasks.extend(tasks.copy())
+        self._steps.extend(steps)
+        self._accesses.extend(accesses)
+
+    def build(self) -> GpuPlan:
+        steps = self._steps.array()
+        order = np.argsort(steps["task"], kind="stable")
+        new_step = np.argsort(order)
+        accesses, waits, signals = (
+            self._accesses.array(),
+            self._waits.array(),
+            self._signals.array(),
+        )
+        for rows in (accesses, waits, signals):
+            rows["step"] = new_step[rows["step"]]
+        for rows in (accesses, signals):
+            rows["peer"][rows["peer"] == self.rank] = LOCAL
+        return GpuPlan(
+            self.rank,
+            self._tasks.array(),
+            steps[order],
+            accesses[np.lexsort((accesses["op"] != Op.READ, accesses["step"]))],
+            waits[np.argsort(waits["step"], kind="stable")],
+            signals[np.argsort(signals["step"], kind="stable")],
+            self._tiles.array(),
+            tuple(self.initial),
+            tuple(self.expected),
+        )
+
+
+class PlanBuilder:
+    """Fill each of `parts`, then `build`.
+
+    A plan may be `symmetric` if rank r's part is rank 0's with every rank, and every chunk of a
+    chunked buffer, turned by r. Counters and tiles that peers name must then have the same name
+    on every rank. Only rank 0 is built and simulated, unless the machine itself is uneven.
+    """
+
+    def __init__(
+        self, machine: Machine, gpus: int, *, symmetric: bool = False, policy: str = "round-robin"
+    ) -> None:
+        if not 1 <= gpus <= MAX_GPUS:
+            raise InputError(f"{gpus} GPUs: the limit is 1 to {MAX_GPUS}")
+        self.machine = machine
+        self.gpus = gpus
+        self.policy = policy
+        self.mirrored = symmetric and gpus > 1 and machine.is_symmetric(gpus)
+        self.parts: Sequence[GpuBuilder] = [
+            GpuBuilder(self, rank) for rank in range(1 if self.mirrored else gpus)
+        ]
+        self._buffers: dict[str, Buffer] = {}
+        self._free_address = 0
+        self._pools: dict[Pool, int] = {}
+        self._sources = {"tracker": 0}  # the engine's own traffic
+        self._phases: dict[str, int] = {}
+        self._counters: dict[Hashable, int] = {}
+
+    def reserve(self, end_address: int) -> None:
+        """Keep later buffers above this address."""
+        pages = -(-end_address // BUFFER_ALIGNMENT_BYTES)
+        self._free_address = max(self._free_address, pages * BUFFER_ALIGNMENT_BYTES)
+
+    def buffer(
+        self,
+        name: str,
+        size_bytes: int,
+        *,
+        address: int | None = None,
+        chunk_bytes: int = 0,
+        watched: bool = False,
+    ) -> Buffer:
+        """The buffer of this name, placed at its first mention. Buffers must not overlap."""
+        if name not in self._buffers:
+            start = self._free_address if address is None else address
+            self._buffers[name] = Buffer(name, start, size_bytes, chunk_bytes, watched)
+            self.reserve(start + size_bytes)
+        return self._buffers[name]
+
+    def counter(self, name: Hashable, count: int = 1) -> int:
+        """The id of the counter of this name. Every GPU has its own, starting at 0.
+
+        With `count`, the first of that many consecutive ones.
+        """
+        first = _number(self._counters, name)
+        for index in range(1, count):
+            _number(self._counters, (name, index))
+        return first
+
+    def pool(
+        self, kind: UnitKind, *, first: int = 0, units: int | None = None, priority: int = 0
+    ) -> int:
+        """The id of a pool: `units` units of a kind from `first` on; by default all the rest."""
+        total = {
+            UnitKind.COMPUTE: self.machine.compute.units,
+            UnitKind.COPY: self.machine.dma.engines,
+        }
+        available = total.get(kind, 1) - first
+        units = available if units is None else units
+        if not 1 <= units <= available:
+            raise InputError(
+                f"cannot take {units} {kind.name.lower()} units from unit {first} on: "
+                f"{self.machine.name} has {first + available}"
+            )
+        return _number(self._pools, Pool(kind, first, units, priority))
+
+    def source(self, label: str) -> int:
+        return _number(self._sources, label)
+
+    def phase(self, label: str) -> int:
+        return _number(self._phases, label)
+
+    def build(self) -> Plan:
+        return Plan(
+            self.machine,
+            self.gpus,
+            self.mirrored,
+            tuple(part.build() for part in self.parts),
+            tuple(self._buffers.values()),
+            tuple(self._pools),
+            tuple(self._sources),
+            tuple(self._phases),
+            tuple(self._counters),
+            self.policy,
+        )
+
+
+def _number(numbers: dict[Key, int], key: Key) -> int:
+    return numbers.setdefault(key, len(numbers))

@@ -1,0 +1,64 @@
+"""A finished plan: the only thing that the engine runs."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from archmodel.machine.model import Machine
+from archmodel.plan.tables import Pool
+
+
+class Buffer(NamedTuple):
+    """A named range, at the same address on every GPU."""
+
+    name: str
+    address: int
+    size_bytes: int
+    # One chunk for each rank. A mirrored packet to rank d comes back d chunks earlier.
+    # 0 if the layout is the same from every rank's point of view, as a FIFO's is.
+    chunk_bytes: int = 0
+    watched: bool = False  # the data audit follows its bytes
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size_bytes
+
+
+class Contents(NamedTuple):
+    """These bytes are the sum, once each, of what `ranks` contribute for `origin` onwards."""
+
+    address: int
+    size_bytes: int
+    ranks: tuple[int, ...]
+    origin: int
+
+
+@dataclass(frozen=True, eq=False)
+class GpuPlan:
+    """Steps are sorted by task; accesses, waits and signals by step, with loads first."""
+
+    rank: int
+    tasks: NDArray[np.void]
+    steps: NDArray[np.void]
+    accesses: NDArray[np.void]
+    waits: NDArray[np.void]
+    signals: NDArray[np.void]
+    tiles: NDArray[np.void]
+    initial: tuple[Contents, ...]  # for the data audit
+    expected: tuple[Contents, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    machine: Machine
+    gpus: int
+    mirrored: bool
+    parts: tuple[GpuPlan, ...]  # one for each GPU; only rank 0's if mirrored
+    buffers: tuple[Buffer, ...]
+    pools: tuple[Pool, ...]
+    sources: tuple[str, ...]  # labels of DRAM traffic
+    phases: tuple[str, ...]  # labels of tasks
+    counters: tuple[object, ...]  # their names, for the stall report
+    policy: str  # the scheme's arbiter, unless `arbiter.policy` names another

@@ -1,0 +1,49 @@
+"""What a run of a plan has counted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Columns = dict[str, NDArray[np.generic]]  # a table: arrays of one length, by name
+
+
+@dataclass(frozen=True, eq=False)
+class GpuOutcome:
+    rank: int
+    # [source, op] for Op.READ, WRITE and UPDATE
+    dram_bytes: NDArray[np.int64]
+    # channel, cycles, reads, writes, updates, activates, row_hits, refreshes,
+    # mean_read_latency_cycles
+    channels: Columns
+    # Requests whose address lay beyond the capacity, and was folded into it.
+    folded_requests: int
+    # lookups, hits, misses, merged_misses, write_backs, set_stalls: all in lines
+    cache: dict[str, int]
+    # peak_entries, triggers, spills, refills
+    tracker: dict[str, int]
+    # By the rank at the far end: peer, payload_bytes, wire_bytes, busy_us. Payload counts where
+    # the data starts, under its destination; wire bytes and time count on every hop, under the
+    # next GPU. A multicast, or data for the switch to sum, counts under peer -1.
+    links: Columns
+    # For each compute unit: computing_us, memory_us, communication_us, idle_us
+    units: Columns
+    # For each task of the plan: released_us, start_us, end_us, unit (within its kind)
+    tasks: Columns
+    # When each tracked tile fired.
+    tile_ready_us: NDArray[np.float64]
+    # At up to 1024 moments: time_us, threshold (0 for none), tracker_entries, and since the
+    # sample before: queue_occupancy (bursts, the mean over time and channels) and wire_bytes.
+    samples: Columns
+    # [sample, source, op], since the sample before
+    sampled_dram_bytes: NDArray[np.int64]
+    # The threshold that held when the last kernel ended; 0 for none.
+    threshold: int
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    time_us: float  # until the last task has ended and the last burst has left the bus
+    gpus: tuple[GpuOutcome, ...]  # as the plan's parts
+    sources: tuple[str, ...]
+    host_seconds: float

@@ -1,0 +1,1 @@
+"""Tables, storage, baselines and pictures."""

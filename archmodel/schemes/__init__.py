@@ -1,0 +1,1 @@
+"""Ways to overlap a GEMM and a collective."""

@@ -1,0 +1,1 @@
+"""Traces: our own format, and readers of other tools' files."""

@@ -54,6 +54,7 @@ class Access(NamedTuple):
     overhead: int = False  # flags and padding: wire bytes, but not payload
     sums: int = 0  # bit i: the store carries load i of its step, byte for byte
     origin: int = NONE  # the store adds this GPU's own contribution for that address
+    source: int = NONE  # the label of its DRAM traffic, if not its task's
 
 
 class Wait(NamedTuple):

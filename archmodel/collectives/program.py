@@ -1,0 +1,233 @@
+"""A compiled collective program: ranks, thread blocks and steps, as in MSCCL's XML."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple
+
+ALL_REDUCE = "all-reduce"
+REDUCE_SCATTER = "reduce-scatter"
+ALL_GATHER = "all-gather"
+ALL_TO_ALL = "all-to-all"
+CUSTOM = "custom"
+
+NO_PEER = -1
+FIFO_SLOTS = 8  # for each connection, under every protocol
+MAX_COUNT = 71  # chunks in one step
+
+
+class Protocol(NamedTuple):
+    """How messages cross a connection's FIFO. The figures are NCCL's defaults."""
+
+    name: str
+    slot_bytes: int
+    slots_per_message: int
+    line_bytes: int  # a line carries `line_payload_bytes` of data; the rest is its flag
+    line_payload_bytes: int
+    threads: int
+
+    @property
+    def fifo_bytes(self) -> int:
+        return FIFO_SLOTS * self.slot_bytes
+
+    @property
+    def messages_in_flight(self) -> int:
+        return FIFO_SLOTS // self.slots_per_message
+
+    @property
+    def tile_bytes(self) -> int:
+        """The largest payload of a message. A larger chunk is cut into tiles."""
+        return self.slots_per_message * self.slot_bytes * self.line_payload_bytes // self.line_bytes
+
+    def chunks_per_message(self, chunk_bytes: int) -> int:
+        return max(1, min(self.tile_bytes // chunk_bytes, MAX_COUNT))
+
+
+PROTOCOLS = {
+    protocol.name: protocol
+    for protocol in (
+        Protocol("LL", 64 << 10, 1, 16, 8, 512),
+        Protocol("LL128", 614_400, 1, 128, 120, 640),
+        Protocol("Simple", 512 << 10, 4, 16, 16, 512),
+    )
+}
+
+
+class Buffer(StrEnum):
+    input = "i"
+    output = "o"
+    scratch = "s"
+
+
+class Place(NamedTuple):
+    """The first of a step's chunks."""
+
+    buffer: Buffer
+    offset: int
+
+    def __str__(self) -> str:
+        return f"{self.buffer.name}[{self.offset}]"
+
+
+class Kind(StrEnum):
+    """A step sums what it receives and what it reads, then stores and sends that sum."""
+
+    SEND = "s"
+    RECEIVE = "r"
+    RECEIVE_COPY_SEND = "rcs"
+    RECEIVE_REDUCE_COPY = "rrc"
+    RECEIVE_REDUCE_SEND = "rrs"
+    RECEIVE_REDUCE_COPY_SEND = "rrcs"
+    COPY = "cpy"
+    REDUCE = "re"
+    NOP = "nop"
+
+    def __init__(self, code: str) -> None:
+        self.receives = code in ("r", "rcs", "rrc", "rrs", "rrcs")
+        self.sends = code in ("s", "rcs", "rrs", "rrcs")
+        self.reads_source = code in ("s", "rrc", "rrs", "rrcs", "cpy", "re")
+        self.writes_destination = code in ("r", "rcs", "rrc", "rrcs", "cpy", "re")
+
+
+class Dependency(NamedTuple):
+    """A step of another thread block of the same rank."""
+
+    block: int
+    step: int
+
+
+class Step(NamedTuple):
+    kind: Kind
+    source: Place | None = None  # None unless the kind reads one
+    destination: Place | None = None  # None unless the kind writes one
+    count: int = 1  # consecutive chunks
+    after: Dependency | None = None  # further dependencies are nops just before this step
+    signals: bool = False  # `hasdep`: it publishes its block's progress
+
+    @property
+    def reads(self) -> tuple[Place, ...]:
+        places = (self.source, self.destination) if self.kind is Kind.REDUCE else (self.source,)
+        return tuple(place for place in places if place)
+
+
+class Block(NamedTuple):
+    """A thread block. A connection is a FIFO named by (sender, receiver, channel)."""
+
+    send_peer: int
+    receive_peer: int
+    channel: int
+    steps: tuple[Step, ...]
+
+    def releasing_step(self, step: int) -> int | None:
+        """The step that releases those who wait for `step`: the first from it on that signals."""
+        later = range(step, len(self.steps))
+        return next((index for index in later if self.steps[index].signals), None)
+
+
+class Rank(NamedTuple):
+    blocks: tuple[Block, ...]
+    scratch_chunks: int = 0
+
+
+class Position(NamedTuple):
+    rank: int
+    block: int
+    step: int
+
+    def __str__(self) -> str:
+        return f"rank {self.rank}, block {self.block}, step {self.step}"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The input and output buffers of a collective."""
+
+    collective: str  # one of the names above
+    gpus: int
+    chunks: int  # in the larger of input and output
+    in_place: bool
+
+    @property
+    def chunks_per_rank(self) -> int:
+        return self.chunks // self.gpus
+
+    def buffer_chunks(self, buffer: Buffer) -> int:
+        """The size of the input or the output."""
+        small = {ALL_GATHER: Buffer.input, REDUCE_SCATTER: Buffer.output}.get(self.collective)
+        return self.chunks_per_rank if buffer is small else self.chunks
+
+    @property
+    def main_buffer(self) -> Buffer:
+        """In place, the buffer that holds the other."""
+        return Buffer.output if self.collective == ALL_GATHER else Buffer.input
+
+    def resolve(self, rank: int, place: Place) -> Place:
+        """Where a place really is. The buffers of a custom collective never alias."""
+        main = self.main_buffer
+        if not self.in_place or self.collective == CUSTOM or place.buffer in (main, Buffer.scratch):
+            return place
+        is_shard = self.collective in (ALL_GATHER, REDUCE_SCATTER)
+        return Place(main, place.offset + (rank * self.chunks_per_rank if is_shard else 0))
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    layout: Layout
+    protocol: Protocol
+    ranks: tuple[Rank, ...]
+    min_bytes: int | None = None  # the sizes for which a runtime would choose it
+    max_bytes: int | None = None
+    threads: int | None = None  # in a block, if fewer than the protocol's
+    also_out_of_place: bool = False  # an in-place program that serves both kinds of call
+
+    @property
+    def collective(self) -> str:
+        return self.layout.collective
+
+    @property
+    def gpus(self) -> int:
+        return self.layout.gpus
+
+    @property
+    def chunks(self) -> int:
+        return self.layout.chunks
+
+    @property
+    def channels(self) -> int:
+        return 1 + max((block.channel for rank in self.ranks for block in rank.blocks), default=0)
+
+    @property
+    def chunks_sent(self) -> int:
+        """By all ranks together."""
+        return sum(step.count for _, step in self.steps() if step.kind.sends)
+
+    def steps(self) -> Iterator[tuple[Position, Step]]:
+        for rank, share in enumerate(self.ranks):
+            for number, block in enumerate(share.blocks):
+                for index, step in enumerate(block.steps):
+                    yield Position(rank, number, index), step
+
+    @cached_property
+    def is_symmetric(self) -> bool:
+        """Whether rank r's blocks are rank 0's, with peers and full-size buffers turned by r."""
+        return self.chunks % self.gpus == 0 and all(
+            share.blocks == tuple(self._turned(block, rank) for block in self.ranks[0].blocks)
+            for rank, share in enumerate(self.ranks)
+        )
+
+    def _turned(self, block: Block, by: int) -> Block:
+        layout = self.layout
+        full = [b for b in (Buffer.input, Buffer.output) if layout.buffer_chunks(b) == self.chunks]
+
+        def peer(rank: int) -> int:
+            return rank if rank == NO_PEER else (rank + by) % self.gpus
+
+        def turn(place: Place | None) -> Place | None:
+            if place is None or place.buffer not in full:
+                return place
+            return Place(place.buffer, (place.offset + by * layout.chunks_per_rank) % self.chunks)
+
+        steps = (Step(s.kind, turn(s.source), turn(s.destination), *s[3:]) for s in block.steps)
+        return Block(peer(block.send_peer), peer(block.receive_peer), block.channel, tuple(steps))

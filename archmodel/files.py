@@ -1,16 +1,46 @@
 """Read text as people save it, write without risk, and find the shipped data."""
 
+import bz2
+import gzip
+import io
+import lzma
 import os
 import uuid
-from collections.abc import Iterator
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 import webencodings
 
 from archmodel.errors import InputError
+from archmodel.units import format_size
 
 PathLike = str | os.PathLike[str]
+
+MAX_TEXT_BYTES = 256 << 20  # a file that is read whole, after decompression
+MAX_STREAM_BYTES = 256 << 30  # a trace that is streamed, after decompression
+MAX_LINE_CHARACTERS = 1 << 20  # of a streamed file
+
+_BLOCK_BYTES = 1 << 18
+_LFS_POINTER = "version https://git-lfs.github.com/spec/"
+_COMPRESSIONS: dict[str, tuple[bytes, Callable[..., Any]]] = {
+    ".gz": (b"\x1f\x8b", gzip.open),
+    ".xz": (b"\xfd7zXZ\x00", lzma.open),
+    ".bz2": (b"BZh", bz2.open),
+}
+
+
+class Block(NamedTuple):
+    """Whole lines of a file, each ending in a newline."""
+
+    first_line: int
+    text: str
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        return enumerate(self.text[:-1].split("\n"), self.first_line)
 
 
 def shipped(folder: str) -> Path:
@@ -20,20 +50,97 @@ def shipped(folder: str) -> Path:
     return installed if installed.is_dir() else package.parent / folder
 
 
+def plain_suffix(path: PathLike) -> str:
+    """The extension in lower case, under any that names a compression: `.stl` for `a.STL.gz`."""
+    path = Path(path)
+    return (Path(path.stem) if path.suffix.lower() in _COMPRESSIONS else path).suffix.lower()
+
+
 def read_text(path: PathLike) -> str:
-    """A small text file: UTF-8, or UTF-16 with a byte-order mark. Lines end in a newline."""
+    """A whole text file, which may be compressed: UTF-8, or UTF-16 with a byte-order mark."""
+    return "".join(block.text for block in _decode(path, MAX_TEXT_BYTES))
+
+
+def read_lines(path: PathLike) -> Iterator[tuple[int, str]]:
+    """Stream a text file's lines, numbered from 1 and without their ends."""
+    for block in read_blocks(path):
+        yield from block.lines()
+
+
+def read_blocks(path: PathLike) -> Iterator[Block]:
+    """Stream a text file in blocks of whole lines, for parsers that work on many at once."""
+    line, rest = 1, ""
+    for piece in _decode(path, MAX_STREAM_BYTES):
+        text, newline, rest = (rest + piece.text).rpartition("\n")
+        if newline:
+            yield Block(line, text + newline)
+            line += text.count("\n") + 1
+        if len(rest) > MAX_LINE_CHARACTERS:
+            raise InputError(
+                f"{path}, line {line}: the limit is {MAX_LINE_CHARACTERS:,} characters a line"
+            )
+    if rest:
+        yield Block(line, rest + "\n")
+
+
+def _decode(path: PathLike, limit_bytes: int) -> Iterator[Block]:
+    """The text in pieces that may end within a line. Every line end becomes a newline."""
+    decoder = webencodings.IncrementalDecoder("utf-8")
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    line, warned = 1, False
+    for chunk in _chunks(path, limit_bytes):
+        text = newlines.decode(decoder.decode(chunk, final=not chunk), final=not chunk)
+        if line == 1 and text.startswith(_LFS_POINTER):
+            raise InputError(f"{path}: a Git LFS pointer, not the file itself; run `git lfs pull`")
+        if (at := text.find("\0")) >= 0:
+            raise InputError(
+                f"{path}, line {line + text.count(chr(10), 0, at)}: holds a NUL byte, so it is "
+                "not text in UTF-8, or in UTF-16 with a byte-order mark"
+            )
+        # The replacement character is part of no number and no keyword, so such a value fails.
+        if not warned and (at := text.find("\ufffd")) >= 0:
+            warned = True
+            warnings.warn(
+                f"{path}, line {line + text.count(chr(10), 0, at)}: bytes that are not UTF-8 "
+                "are read as \ufffd; save the file as UTF-8 to keep them",
+                stacklevel=2,
+            )
+        yield Block(line, text)
+        line += text.count("\n")
+
+
+def _chunks(path: PathLike, limit_bytes: int) -> Iterator[bytes]:
+    """The bytes, decompressed if they start as a compressed file does. The last chunk is empty."""
     try:
-        text, _ = webencodings.decode(Path(path).read_bytes(), "utf-8")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        with Path(path).open("rb") as file:
+            start = file.peek(8)
+            openers = [
+                opener for magic, opener in _COMPRESSIONS.values() if start.startswith(magic)
+            ]
+            stream = openers[0](file) if openers else file
+            size_bytes = 0
+            while chunk := stream.read(_BLOCK_BYTES):
+                size_bytes += len(chunk)
+                if size_bytes > limit_bytes:
+                    raise InputError(
+                        f"{path}: the limit is {format_size(limit_bytes)}, after decompression"
+                    )
+                yield chunk
+    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or f"damaged compressed file ({error})"
+        raise InputError(f"{path}: {cause}") from None
+    yield b""
 
 
 @contextmanager
 def atomic_output(path: PathLike) -> Iterator[Path]:
     """A temporary path that replaces `path` once the block has ended without an error."""
     target = Path(path)
-    temporary = target.with_name(f".{uuid.uuid4().hex[:8]}.{target.name}")
+    if target.exists() and not target.is_file():
+        kind = "a folder" if target.is_dir() else "not a regular file"
+        raise InputError(f"{path}: cannot write: it is {kind}")
+    target = Path(os.path.realpath(target))  # write through a link, and keep the link
+    temporary = target.with_name(f".{uuid.uuid4().hex[:8]}.{target.name[-64:]}")
     try:
         yield temporary
         temporary.replace(target)
@@ -41,4 +148,16 @@ def atomic_output(path: PathLike) -> Iterator[Path]:
         cause = os.strerror(error.errno) if error.errno else str(error)
         raise InputError(f"{path}: cannot write: {cause}") from None
     finally:
-        temporary.unlink(missing_ok=True)
+        if os.path.lexists(temporary):
+            temporary.unlink()
+
+
+@contextmanager
+def atomic_text(path: PathLike) -> Iterator[IO[str]]:
+    """`atomic_output` as an open UTF-8 file, compressed if `path` ends in .gz, .xz or .bz2."""
+    _, opener = _COMPRESSIONS.get(Path(path).suffix.lower(), (b"", open))
+    with (
+        atomic_output(path) as temporary,
+        opener(temporary, "wt", encoding="utf-8", newline="") as file,
+    ):
+        yield file

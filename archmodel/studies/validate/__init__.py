@@ -1,0 +1,1 @@
+"""Compare the model with outside references."""

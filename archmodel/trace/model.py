@@ -1,12 +1,16 @@
 """What a trace holds. It knows no clock, no cache and no scheme."""
 
-from dataclasses import dataclass, field
+import hashlib
+import json
+from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 DTYPE_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "fp8": 1}
+LAYOUTS = ("row", "column")  # which of a matrix's lines is contiguous
+ORDERS = ("grouped", "row-major", "column-major")  # of a GEMM's tiles
 LOAD, STORE = 0, 1
 WHOLE_WORKGROUP = -1  # the `wavefront` of an access that all wavefronts share
 
@@ -57,7 +61,13 @@ class Gemm:
     a_layout: str = "row"
     b_layout: str = "column"
     order: str = "grouped"
-    split_k: int = 1
+    split_k: int = 1  # workgroups that share a tile's K; a second kernel sums their results
+    batch: int = 1  # independent products of this shape, each matrix's copies end to end
+
+    @property
+    def flops(self) -> int:
+        """Useful work, without the padding of ragged tiles."""
+        return 2 * self.batch * self.m * self.n * self.k
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +86,19 @@ class Kernel:
     def workgroups(self) -> int:
         return int(self.steps["workgroup"][-1]) + 1
 
+    @property
+    def end_address(self) -> int:
+        """The first byte above all that the kernel touches."""
+        a = self.accesses
+        ends = (
+            a["address"]
+            + a["row_bytes"]
+            + np.maximum((a["rows"] - 1) * a["row_stride"], 0)
+            + np.maximum((self.steps["repeat"][a["step"]] - 1) * a["repeat_stride"], 0)
+        )
+        extents = [extent.end for extent in (self.input, self.output) if extent]
+        return max([int(ends.max(initial=0)), *extents])
+
 
 @dataclass(frozen=True, eq=False)
 class Trace:
@@ -85,3 +108,30 @@ class Trace:
     kernels: tuple[Kernel, ...]
     gpus: int = 1
     notes: dict[str, str] = field(default_factory=dict)  # where it came from
+
+    @property
+    def end_address(self) -> int:
+        return max(kernel.end_address for kernel in self.kernels)
+
+    def content_hash(self) -> str:
+        """SHA-256 of what is simulated. Names, notes and the file's encoding do not count."""
+        digest = hashlib.sha256(str(self.gpus).encode())
+        for kernel in self.kernels:
+            head = [
+                kernel.dtype,
+                kernel.gemm and _stated_fields(kernel.gemm),
+                kernel.input,
+                kernel.output,
+                len(kernel.steps),
+                len(kernel.accesses),
+            ]
+            digest.update(json.dumps(head, sort_keys=True, default=int).encode())
+            for table in (kernel.steps, kernel.accesses):
+                digest.update(np.ascontiguousarray(table, table.dtype.newbyteorder("<")).data)
+        return digest.hexdigest()
+
+
+def _stated_fields(gemm: Gemm) -> dict[str, object]:
+    """Without those at their defaults, so that a new field leaves old hashes as they are."""
+    values = ((f, getattr(gemm, f.name)) for f in fields(gemm))
+    return {f.name: value for f, value in values if value != f.default}

@@ -1,0 +1,136 @@
+"""What makes a trace consistent, and how large it may be."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from archmodel.errors import InputError
+from archmodel.trace.model import (
+    DTYPE_BYTES,
+    LAYOUTS,
+    LOAD,
+    ORDERS,
+    STORE,
+    WHOLE_WORKGROUP,
+    Gemm,
+    Kernel,
+)
+
+MAX_GPUS = 256
+MAX_KERNELS = 100_000
+MAX_ROWS = 1 << 24  # steps, and likewise accesses, of a whole trace
+MAX_DIMENSION = 1 << 26
+MAX_TILE_SIDE = 4096
+MAX_COUNT = (1 << 31) - 1  # repeats, rows and bytes in a row
+MAX_FLOPS = 1 << 48  # of one repeat
+MAX_ADDRESS = 1 << 52
+MAX_KERNEL_BYTES = 1 << 48
+MAX_WAVEFRONTS = 64
+
+_RANGES = {
+    "flops": (0, MAX_FLOPS),
+    "repeat": (1, MAX_COUNT),
+    "wavefront": (WHOLE_WORKGROUP, MAX_WAVEFRONTS - 1),
+    "op": (LOAD, STORE),
+    "address": (0, MAX_ADDRESS),
+    "row_bytes": (1, MAX_COUNT),
+    "rows": (1, MAX_COUNT),
+    "row_stride": (0, MAX_ADDRESS),
+    "repeat_stride": (0, MAX_ADDRESS),
+}
+
+
+def check_range(name: str, value: int, low: int, high: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise InputError(f"{name} is {value!r}; it must be a whole number")
+    if not low <= value <= high:
+        raise InputError(f"{name} is {value}; it must be from {low} to {high}")
+
+
+def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} is {value!r}; it must be one of {', '.join(choices)}")
+
+
+def check_gemm(gemm: Gemm) -> None:
+    for name in ("m", "n", "k", "batch"):
+        check_range(f"the GEMM's {name.upper()}", getattr(gemm, name), 1, MAX_DIMENSION)
+    check_choice("dtype", gemm.dtype, tuple(DTYPE_BYTES))
+    check_choice("a_layout", gemm.a_layout, LAYOUTS)
+    check_choice("b_layout", gemm.b_layout, LAYOUTS)
+    check_choice("order", gemm.order, ORDERS)
+    if len(gemm.tile) != 3 or len(gemm.wavefront_tile) != 2:
+        raise InputError("a tile is MxNxK, and a wavefront's tile is MxN")
+    for name, side in zip("MNK", gemm.tile, strict=True):
+        check_range(f"the tile's {name}", side, 1, MAX_TILE_SIDE)
+    wavefronts = 1
+    for name, side, whole in zip("MN", gemm.wavefront_tile, gemm.tile, strict=False):
+        check_range(f"the wavefront tile's {name}", side, 1, whole)
+        wavefronts *= -(-whole // side)
+    check_range("the number of wavefronts in a workgroup", wavefronts, 1, MAX_WAVEFRONTS)
+    check_range("split_k", gemm.split_k, 1, -(-gemm.k // gemm.tile[2]))
+
+
+def check_kernel(kernel: Kernel) -> None:
+    """Raise InputError, naming the table and row, unless the kernel can be run."""
+    check_choice("dtype", kernel.dtype, tuple(DTYPE_BYTES))
+    _check_steps(kernel.steps)
+    _check_accesses(kernel.accesses, kernel.steps["repeat"])
+    for name, extent in (("input", kernel.input), ("output", kernel.output)):
+        if extent:
+            check_range(f"the {name}'s address", extent.address, 0, MAX_ADDRESS)
+            check_range(f"the {name}'s size", extent.size_bytes, 1, MAX_ADDRESS)
+    if kernel.gemm:
+        check_gemm(kernel.gemm)
+    if kernel.output:
+        _check_output(kernel)
+
+
+def _check_steps(steps: NDArray[np.void]) -> None:
+    if not len(steps):
+        raise InputError("steps: there are none")
+    _check_columns("steps", steps)
+    rise = np.diff(steps["workgroup"], prepend=0)
+    bad = (rise < 0) | (rise > 1)
+    bad[0] = rise[0] != 0
+    _refuse("steps", bad, "workgroups must be numbered 0, 1, 2... in order")
+
+
+def _check_accesses(accesses: NDArray[np.void], repeats: NDArray[np.int64]) -> None:
+    _check_columns("accesses", accesses)
+    step = accesses["step"]
+    _refuse("accesses", (step < 0) | (step >= len(repeats)), "there is no such step")
+    _refuse("accesses", np.diff(step, prepend=0) < 0, "rows must be sorted by step")
+    # In floating point, since the products may not fit 64 bits.
+    rows, repeat = accesses["rows"].astype(float), repeats[step].astype(float)
+    end = (rows - 1) * accesses["row_stride"] + (repeat - 1) * accesses["repeat_stride"]
+    end += accesses["address"] + accesses["row_bytes"]
+    _refuse("accesses", end > MAX_ADDRESS, f"it runs past the highest address, {MAX_ADDRESS:#x}")
+    total = np.cumsum(rows * repeat * accesses["row_bytes"])
+    _refuse("accesses", total > MAX_KERNEL_BYTES, "the kernel moves more than 256 TiB")
+
+
+def _check_output(kernel: Kernel) -> None:
+    """A collective takes every byte of the output, so the stores must add up to it."""
+    assert kernel.output
+    a, (start, size) = kernel.accesses, kernel.output
+    stores = a[(a["op"] == STORE) & (a["address"] >= start) & (a["address"] < start + size)]
+    repeat = kernel.steps["repeat"][stores["step"]]
+    stored = int((stores["rows"] * stores["row_bytes"] * repeat).sum())
+    if stored != size:
+        raise InputError(f"the output has {size} bytes, but the stores to it have {stored}")
+    last = (stores["rows"] - 1) * stores["row_stride"] + (repeat - 1) * stores["repeat_stride"]
+    if (stores["address"] + last + stores["row_bytes"] > start + size).any():
+        raise InputError("a store runs past the end of the output")
+
+
+def _check_columns(table: str, rows: NDArray[np.void]) -> None:
+    for name in rows.dtype.names or ():
+        if name in _RANGES:
+            low, high = _RANGES[name]
+            bad = (rows[name] < low) | (rows[name] > high)
+            _refuse(table, bad, f"{name} must be from {low} to {high}")
+
+
+def _refuse(table: str, bad: NDArray[np.bool_], cause: str) -> None:
+    if bad.any():
+        raise InputError(f"{table}, row {int(bad.argmax())}: {cause}")

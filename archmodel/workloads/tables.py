@@ -1,0 +1,75 @@
+"""Fill a kernel's tables from arrays that have one entry for each workgroup."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from archmodel.errors import InputError
+from archmodel.trace.checks import MAX_ROWS
+from archmodel.trace.model import ACCESS, STEP, WHOLE_WORKGROUP
+
+PAGE_BYTES = 2 << 20  # a GPU's large page: every matrix starts on one
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def place(*sizes_bytes: int, start: int = 0) -> list[int]:
+    """Addresses for arrays of these sizes, one after another from `start` on."""
+    addresses = []
+    for size in sizes_bytes:
+        addresses.append(ceil_div(start, PAGE_BYTES) * PAGE_BYTES)
+        start = addresses[-1] + size
+    return addresses
+
+
+def check_room(workgroups: int, accesses_each: int) -> None:
+    if workgroups * accesses_each > MAX_ROWS:
+        raise InputError(
+            f"{workgroups} workgroups need {workgroups * accesses_each} accesses, and the limit "
+            f"for a trace is {MAX_ROWS}; use a larger tile or a smaller shape"
+        )
+
+
+class KernelTables:
+    """All workgroups run the same program. Each drops the steps and accesses that it has empty."""
+
+    def __init__(self, workgroups: int) -> None:
+        self._workgroups = workgroups
+        self._steps: list[NDArray[np.void]] = []
+        self._accesses: list[NDArray[np.void]] = []
+
+    def step(self, flops: ArrayLike = 0, repeat: ArrayLike = 1) -> None:
+        self._steps.append(self._rows(STEP, np.arange(self._workgroups), flops, repeat))
+
+    def access(
+        self,
+        op: int,
+        address: ArrayLike,
+        row_bytes: ArrayLike,
+        rows: ArrayLike = 1,
+        row_stride: ArrayLike = 0,
+        repeat_stride: ArrayLike = 0,
+        wavefront: int = WHOLE_WORKGROUP,
+    ) -> None:
+        """Add an access to the latest step."""
+        columns = (wavefront, op, address, row_bytes, rows, row_stride, repeat_stride)
+        self._accesses.append(self._rows(ACCESS, len(self._steps) - 1, *columns))
+
+    def build(self) -> tuple[NDArray[np.void], NDArray[np.void]]:
+        steps = np.stack(self._steps, axis=1).ravel()
+        accesses = np.stack(self._accesses, axis=1)
+        accesses["step"] += np.arange(self._workgroups)[:, None] * len(self._steps)
+        accesses = accesses.ravel()
+        runs = steps["repeat"] > 0
+        accesses = accesses[
+            runs[accesses["step"]] & (accesses["rows"] > 0) & (accesses["row_bytes"] > 0)
+        ]
+        accesses["step"] = (np.cumsum(runs) - 1)[accesses["step"]]
+        return steps[runs], accesses
+
+    def _rows(self, dtype: np.dtype[np.void], *columns: ArrayLike) -> NDArray[np.void]:
+        rows = np.empty(self._workgroups, dtype)
+        for name, column in zip(dtype.names or (), columns, strict=True):
+            rows[name] = column
+        return rows

@@ -1,12 +1,14 @@
-"""Sizes as people write them."""
+"""Sizes and shapes as people write them."""
 
 import re
+from collections.abc import Sequence
 from fractions import Fraction
 
 from archmodel.errors import InputError
 
 _PREFIXES = "kmgt"
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)(b?)|b)?\s*", re.IGNORECASE)
+_SHAPE_SEPARATOR = re.compile("[xX,*\N{MULTIPLICATION SIGN}]")
 
 
 def parse_size(size: str | int) -> int:
@@ -29,3 +31,16 @@ def format_size(size_bytes: float) -> str:
             return f"{size_bytes:.4g} {unit}"
         size_bytes /= 1024
     return f"{size_bytes:.4g} TiB"
+
+
+def parse_shape(shape: str | Sequence[int], what: str = "gemm") -> tuple[int, int, int]:
+    """M, N and K in `8192x4256x2128`, or in three numbers."""
+    parts = _SHAPE_SEPARATOR.split(shape) if isinstance(shape, str) else shape
+    words = [str(part).strip() for part in parts]
+    if len(words) != 3 or not all(re.fullmatch(r"-?\d{1,18}", word) for word in words):
+        raise InputError(f"{what} {shape!r} is not a shape; write it like 8192x4256x2128")
+    m, n, k = map(int, words)
+    for name, size in zip("MNK", (m, n, k), strict=True):
+        if size < 1:
+            raise InputError(f"{what} {m}x{n}x{k}: {name} must be at least 1")
+    return m, n, k

@@ -1,0 +1,113 @@
+"""Options that mean the same in every command."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from archmodel.errors import InputError
+from archmodel.units import parse_shape, parse_size
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _Shape(click.ParamType):
+    name = "MxNxK"
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return self.name
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: Any) -> tuple[int, int, int]:
+        return parse_shape(value, param.opts[0] if param else "shape")
+
+
+class _Size(click.ParamType):
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: Any) -> int:
+        try:
+            return parse_size(value)
+        except InputError as error:
+            self.fail(str(error), param, ctx)
+
+
+SHAPE = _Shape()
+SIZE = _Size()
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _parse_overrides(ctx: click.Context, param: Any, texts: tuple[str, ...]) -> dict[str, str]:
+    overrides = {}
+    for text in texts:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not (key and equals and value):
+            raise InputError(f"--set {text}: write KEY=VALUE, like cache.size=32MiB")
+        overrides[key] = value
+    return overrides
+
+
+def check_out(ctx: click.Context, param: Any, path: Path | None) -> Path | None:
+    """Refuse a result file that cannot be written before the run, not after it."""
+    if path is not None:
+        from archmodel.results.storage import check_destination
+
+        check_destination(path)
+    return path
+
+
+overrides = click.option(
+    "--set",
+    "overrides",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_parse_overrides,
+    help="Override a config key; repeatable.",
+)
+
+
+def machine(function: Function) -> Function:
+    """Adds `config` and `overrides`."""
+    config = click.option(
+        "--config",
+        metavar="PRESET|FILE",
+        default="t3-paper",
+        show_default=True,
+        help="The machine: a preset, a TOML file or a DRAMsim3 INI file.",
+    )
+    return config(overrides(function))
+
+
+def output(function: Function) -> Function:
+    """Adds `as_json` and `out`."""
+    as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+    out = click.option(
+        "--out",
+        type=FILE,
+        callback=check_out,
+        help="Save the result: .h5, .json, or .csv or .parquet (a file for each table).",
+    )
+    return as_json(out(function))
+
+
+schemes = click.option(
+    "--scheme",
+    "schemes",
+    metavar="NAME",
+    multiple=True,
+    help="How to overlap; repeatable, or `all`.  [default: serial, t3, t3-mca]",
+)
+all_gpus = click.option("--all-gpus", is_flag=True, help="Simulate every GPU, not a mirrored one.")
+audit = click.option(
+    "--audit", is_flag=True, help="Check DRAM timing and the data; exit 1 on a violation."
+)
+commands = click.option("--commands", type=FILE, help="Log one scheme's DRAM commands as CSV.")
+jobs = click.option(
+    "--jobs", type=click.IntRange(1), metavar="N", help="Cores to use.  [default: all]"
+)
+tile = click.option("--tile", type=SHAPE, help="The workgroup tile.  [default: by the shape]")
+dtype = click.option(
+    "--dtype",
+    type=click.Choice(["fp32", "fp16", "bf16", "fp8"], case_sensitive=False),
+    help="The matrices' data type.  [default: fp16]",
+)

@@ -1,0 +1,112 @@
+"""What commands print: results on standard output, everything else on standard error."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from archmodel.cli import EXIT_FAILED
+from archmodel.units import format_size
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from rich.console import Console
+
+    from archmodel.results import Result
+
+Format = str | Callable[[Any], str]
+MAX_FAILURES_SHOWN = 20
+UNWRAPPED_COLUMNS = 10_000
+
+
+def emit(
+    result: Result,
+    *,
+    as_json: bool = False,
+    out: Path | None = None,
+    show: Callable[[Result], None] | None = None,
+) -> None:
+    """Print a result, save it, and exit 1 if it holds failures."""
+    try:
+        if as_json:
+            click.echo(result.to_json())
+        else:
+            (show or _show_tables)(result)
+    finally:  # a closed pipe must not cost the file, nor a full disk the screen
+        if out:
+            first, *others = result.save(out)
+            note(f"saved {first}" + (f" and {len(others)} more beside it" if others else ""))
+    for failure in result.failures[:MAX_FAILURES_SHOWN]:
+        note(f"failed: {failure}")
+    if len(result.failures) > MAX_FAILURES_SHOWN:
+        note(f"... and {len(result.failures) - MAX_FAILURES_SHOWN} more")
+    if result.failures:
+        raise click.exceptions.Exit(EXIT_FAILED)
+
+
+def _show_tables(result: Result) -> None:
+    for name, frame in result.tables.items():
+        print_table(frame, name if len(result.tables) > 1 else None)
+
+
+def _console() -> Console:
+    """Users' text is never markup, and a number is never cut to fit."""
+    from rich.console import Console
+
+    return Console(
+        file=sys.stdout, markup=False, highlight=False, emoji=False, width=UNWRAPPED_COLUMNS
+    )
+
+
+def say(text: str = "", style: str | None = None) -> None:
+    _console().print(text, style=style)
+
+
+def note(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def print_table(
+    frame: pd.DataFrame, title: str | None = None, formats: Mapping[str, Format] | None = None
+) -> None:
+    """Numbers to the right, sizes in binary units. `formats` gives a column its own."""
+    from pandas.api.types import is_numeric_dtype
+    from rich import box
+    from rich.table import Table
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for name, column in frame.items():
+        table.add_column(str(name), justify="right" if is_numeric_dtype(column) else "left")
+    styles = [(formats or {}).get(name) or _default_format(str(name)) for name in frame.columns]
+    for row in frame.astype(object).where(frame.notna(), None).itertuples(index=False):
+        table.add_row(*map(format_cell, row, styles))
+    if title:
+        say()
+        say(title, "bold")
+    _console().print(table)
+
+
+def _default_format(column: str) -> Format | None:
+    if column == "bytes" or column.endswith("_bytes"):
+        return format_size
+    return ".2f" if column.endswith("speedup") else None
+
+
+def format_cell(value: Any, style: Format | None = None) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "-"
+    if isinstance(value, str) and not callable(style):
+        return value
+    if style:
+        return style(value) if callable(style) else format(value, style)
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return str(value)
+    if isinstance(value, numbers.Integral):
+        return f"{value:,}"
+    return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3g}"

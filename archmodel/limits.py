@@ -1,0 +1,21 @@
+"""How large an input may be. Each limit is far above real use; past it, the refusal is quick."""
+
+from typing import NamedTuple
+
+from archmodel.errors import InputError
+
+
+class Limit(NamedTuple):
+    what: str  # a plural noun, as in "300 GPUs"
+    most: int
+
+    def check(self, count: int, where: object = None) -> None:
+        if count > self.most:
+            place = f"{where}: " if where else ""
+            raise InputError(f"{place}{count:,} {self.what}; the limit is {self.most:,}")
+
+
+GPUS = Limit("GPUs", 256)
+CONFIG_BYTES = Limit("bytes in a config or study file", 1 << 20)
+RESULT_BYTES = Limit("bytes in a saved result, decompressed", 4 << 30)
+RUN_BYTES = Limit("bytes loaded and stored in one run, over all simulated GPUs", 1 << 46)

@@ -1,0 +1,73 @@
+"""The dotted keys of a config, and their values as people type them."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any, get_args
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from archmodel.errors import InputError, did_you_mean
+from archmodel.machine.model import Machine
+
+
+@cache
+def config_keys() -> dict[str, FieldInfo]:
+    """Every key of the schema, such as `dram.timing.cl`."""
+    return dict(_fields(Machine, ""))
+
+
+def _fields(section: type[BaseModel], prefix: str) -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield from _fields(type(field.default), f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested tables as dotted keys in lower case. A key whose value is a table keeps it."""
+    for name, value in values.items():
+        key = prefix + str(name).strip().lower()
+        if isinstance(value, Mapping) and key not in config_keys():
+            yield from flatten(value, f"{key}.")
+        else:
+            yield key, value
+
+
+def field_of(key: str) -> FieldInfo:
+    keys = config_keys()
+    if key in keys:
+        return keys[key]
+    if inside := [known for known in keys if known.startswith(f"{key}.")]:
+        raise InputError(f"{key} is a section; set one of its keys, such as {inside[0]}")
+    elsewhere = [known for known in keys if known.endswith("." + key.rpartition(".")[2])]
+    hint = f"; did you mean {elsewhere[0]}?" if len(elsewhere) == 1 else did_you_mean(key, keys)
+    raise InputError(f"unknown key {key}{hint}")
+
+
+def normalise(field: FieldInfo, value: Any, *, typed: bool) -> Any:
+    """The value as the schema wants it. Text that is not `typed` by TOML is read as TOML first."""
+    forms = set(_forms(field.annotation))
+    if isinstance(value, str):
+        word = value.strip().lower()
+        if word in forms:
+            return word
+        if word == "none" and type(None) in forms:
+            return None
+        if not typed and str not in forms:
+            with suppress(ValueError, RecursionError):
+                value = tomllib.loads(f"value = {word}")["value"]
+    if isinstance(value, bool) and bool not in forms:
+        raise InputError("should not be true or false")
+    return value.item() if hasattr(value, "item") else value  # NumPy's scalars
+
+
+def _forms(annotation: Any) -> Iterator[Any]:
+    """The types and the literal words that an annotation allows."""
+    if isinstance(annotation, str | type):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _forms(argument)

@@ -1,0 +1,167 @@
+"""From a preset or a file, and overrides, to a Machine."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from archmodel import limits
+from archmodel.errors import InputError, did_you_mean
+from archmodel.files import PathLike, read_text, shipped
+from archmodel.machine.keys import config_keys, field_of, flatten, normalise
+from archmodel.machine.model import Machine
+
+CONFIG_VERSION = 1
+DEFAULT_PRESET = "t3-paper"
+
+
+class Setting(NamedTuple):
+    key: str
+    value: Any
+    origin: Path | None  # the file that gave it; None for an override
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in shipped("configs").glob("*.toml"))
+
+
+def config_path(config: PathLike, folder: Path = Path()) -> Path:
+    """The file of a preset, or the file that `config` names, relative to `folder`."""
+    name, presets = str(config).strip().lower(), preset_names()
+    if name in presets:
+        return shipped("configs") / f"{name}.toml"
+    path = folder / Path(config).expanduser()
+    if path.suffix or path.name != str(config) or path.is_file():
+        return path
+    raise InputError(f"unknown preset {str(config)!r}{did_you_mean(name, presets)}")
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
+    if Path(path).is_file():
+        limits.CONFIG_BYTES.check(Path(path).stat().st_size, path)
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None
+
+
+def load_machine(
+    config: PathLike | Machine = DEFAULT_PRESET, overrides: Mapping[str, Any] | None = None
+) -> Machine:
+    """A preset, a TOML file or a DRAMsim3 INI file, with `overrides` by dotted key on top."""
+    if isinstance(config, Machine):
+        settings = [Setting(key, value, None) for key, value in flatten(config.model_dump())]
+    else:
+        path = config_path(config)
+        settings = list(_file_settings(path, ()))
+        if not any(setting.key == "name" and setting.origin == path for setting in settings):
+            settings.append(Setting("name", path.stem, path))
+    settings += (_setting(key, value, None) for key, value in flatten(overrides or {}))
+    try:
+        return Machine.model_validate(_nested(settings))
+    except ValidationError as error:
+        raise InputError(_explain(error, settings)) from None
+
+
+def _file_settings(path: Path, heirs: tuple[Path, ...]) -> Iterator[Setting]:
+    """Those of its bases first, so that later ones win. `heirs` are the files that led here."""
+    if any(path.resolve() == heir.resolve() for heir in heirs):
+        chain = " -> ".join(file.name for file in (*heirs, path))
+        raise InputError(f"{heirs[0]}: base leads in a circle: {chain}")
+    values: dict[str, Any] = {}
+    for key, value in flatten(_read(path)):
+        if key in values:
+            raise InputError(f"{_place(path, key)}: {key} is given twice")
+        values[key] = value
+    _check_version(path, values.pop("version", CONFIG_VERSION))
+    if "base" in values:
+        yield from _file_settings(_base_path(path, values.pop("base")), (*heirs, path))
+    yield from (_setting(key, value, path) for key, value in values.items())
+
+
+def _read(path: Path) -> Mapping[str, Any]:
+    if path.suffix.lower() != ".ini":
+        return read_toml(path)
+    from archmodel.machine.dramsim3 import read_ini
+
+    return read_ini(path)
+
+
+def _check_version(path: Path, version: object) -> None:
+    if type(version) is not int or version < 1:
+        raise InputError(f"{_place(path, 'version')}: version must be a whole number from 1")
+    if version > CONFIG_VERSION:
+        raise InputError(
+            f"{path}: config version {version} is newer than this archmodel reads "
+            f"({CONFIG_VERSION}); upgrade archmodel"
+        )
+
+
+def _base_path(path: Path, base: object) -> Path:
+    try:
+        found = config_path(str(base), path.parent)
+    except InputError as error:
+        raise InputError(f"{_place(path, 'base')}: base: {error}") from None
+    if not found.is_file():
+        raise InputError(f"{_place(path, 'base')}: base: there is no file {found}")
+    return found
+
+
+def _setting(key: str, value: Any, origin: Path | None) -> Setting:
+    try:
+        value = normalise(field_of(key), value, typed=origin is not None)
+    except InputError as error:
+        cause = error if key not in config_keys() else f"{key} = {value!r}: {error}"
+        raise InputError(f"{_place(origin, key)}: {cause}") from None
+    if key == "arbiter.policy" and isinstance(value, str):
+        is_file = value.lower().endswith(".py")
+        value = str(origin.parent / value if origin else value) if is_file else value.lower()
+    return Setting(key, value, origin)
+
+
+def _nested(settings: list[Setting]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value, _ in settings:
+        *sections, name = key.split(".")
+        table = values
+        for section in sections:
+            table = table.setdefault(section, {})
+        table[name] = value
+    return values
+
+
+def _explain(error: ValidationError, settings: list[Setting]) -> str:
+    """The first fault, under the name of the file or override that most likely caused it."""
+    faults = error.errors()
+    path = [str(part) for part in faults[0]["loc"]]
+    latest = {setting.key: setting for setting in settings}
+    for length in range(len(path), 0, -1):
+        if setting := latest.get(".".join(path[:length])):
+            # A key with several forms has a fault for each.
+            own = [fault for fault in faults if fault["loc"][:length] == faults[0]["loc"][:length]]
+            causes = ", or ".join(dict.fromkeys(_cause(fault["msg"]) for fault in own))
+            place = _place(setting.origin, setting.key)
+            return f"{place}: {setting.key} = {setting.value!r}: {causes}"
+    section, cause = ".".join(path), _cause(faults[0]["msg"])
+    suspects = [s for s in settings if s.key != "name" and s.key.startswith(section)] or settings
+    return f"{suspects[-1].origin or '--set'}: {f'[{section}] ' if section else ''}{cause}"
+
+
+def _cause(message: str) -> str:
+    return message.removeprefix("Value error, ").replace("Input should", "should")
+
+
+def _place(origin: Path | None, key: str) -> str:
+    """The file and, as TOML's parser keeps no positions, the line that looks like the key's."""
+    if origin is None:
+        return "--set"
+    section = ""
+    for number, line in enumerate(read_text(origin).lower().split("\n"), 1):
+        if header := re.match(r"\s*\[([^\]]+)\]", line):
+            section = header[1].strip() + "."
+        elif section + line.partition("=")[0].strip().strip("\"'") == key:
+            return f"{origin}, line {number}"
+    return str(origin)

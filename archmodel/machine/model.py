@@ -4,9 +4,11 @@ from typing import Self
 
 from pydantic import model_validator
 
+from archmodel.machine.blas import Blas
 from archmodel.machine.chip import MAX_SECTORS_PER_LINE, Arbiter, Cache, Compute, Dma, Tracker
 from archmodel.machine.collective import Collective
 from archmodel.machine.dram import Dram
+from archmodel.machine.matmul import Matmul
 from archmodel.machine.network import Link, Nodes, Switch, Uneven
 from archmodel.machine.schemes import SchemeSections
 
@@ -24,6 +26,8 @@ class Machine(SchemeSections):
     nodes: Nodes = Nodes()
     uneven: Uneven = Uneven()
     collective: Collective = Collective()
+    blas: Blas = Blas()
+    matmul: Matmul = Matmul()
 
     def is_symmetric(self, gpus: int) -> bool:
         """Whether every GPU sees the same machine, so that one can stand for all."""

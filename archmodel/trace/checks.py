@@ -25,6 +25,7 @@ MAX_FLOPS = 1 << 48  # of one repeat
 MAX_ADDRESS = 1 << 52
 MAX_KERNEL_BYTES = 1 << 48
 MAX_WAVEFRONTS = 64
+MAX_CLUSTER = 8
 
 _RANGES = {
     "flops": (0, MAX_FLOPS),
@@ -68,6 +69,7 @@ def check_gemm(gemm: Gemm) -> None:
         wavefronts *= -(-whole // side)
     check_range("the number of wavefronts in a workgroup", wavefronts, 1, MAX_WAVEFRONTS)
     check_range("split_k", gemm.split_k, 1, -(-gemm.k // gemm.tile[2]))
+    check_range("cluster", gemm.cluster, 1, MAX_CLUSTER)
 
 
 def check_kernel(kernel: Kernel) -> None:

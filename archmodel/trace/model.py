@@ -63,6 +63,7 @@ class Gemm:
     order: str = "grouped"
     split_k: int = 1  # workgroups that share a tile's K; a second kernel sums their results
     batch: int = 1  # independent products of this shape, each matrix's copies end to end
+    cluster: int = 1  # workgroups, one above the other, that share the loading of B's tile
 
     @property
     def flops(self) -> int:

@@ -5,19 +5,23 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from archmodel.trace.checks import MAX_GPUS, check_gemm, check_range
 from archmodel.trace.model import DTYPE_BYTES, LOAD, STORE, Extent, Gemm, Kernel, Trace
+from archmodel.workloads.library import choose_tile
 from archmodel.workloads.streaming import streaming_kernel
 from archmodel.workloads.tables import KernelTables, ceil_div, check_room, place
-from archmodel.workloads.tiles import choose_tile, tile_order, with_tile
+from archmodel.workloads.tiles import (
+    PARTIAL_SUM_BYTES,
+    Indices,
+    clusters,
+    tile_count,
+    tile_order,
+    with_tile,
+)
 
 if TYPE_CHECKING:
     from archmodel.machine import Machine
-
-PARTIAL_SUM_BYTES = 4  # split-K keeps its partial sums in fp32
-Indices = NDArray[np.int64]
 
 
 class Operands(NamedTuple):
@@ -95,14 +99,15 @@ def gemm_kernel(gemm: Gemm, at: Operands, *, chunks: int = 1, name: str = "gemm"
     """
     check_gemm(gemm)
     tile_m, tile_n, tile_k = gemm.tile
-    tiles = ceil_div(gemm.m, tile_m) * ceil_div(gemm.n, tile_n)
-    workgroups = tiles * gemm.batch * gemm.split_k
+    workgroups = tile_count(gemm) * gemm.split_k
     check_room(workgroups, 4 + len(_wavefront_corners(gemm)))
-    copy, position = np.divmod(np.arange(workgroups), tiles)
+    copy, position = np.divmod(np.arange(workgroups), tile_count(gemm) // gemm.batch)
     part, product = np.divmod(copy, gemm.batch)
     tile_row, tile_column = tile_order(gemm, chunks)
     row, column = tile_row[position] * tile_m, tile_column[position] * tile_n
     height, width = np.minimum(gemm.m - row, tile_m), np.minimum(gemm.n - column, tile_n)
+    member, members = (each[tile_row[position]] for each in clusters(gemm, chunks))
+    own_first, own_end = width * member // members, width * (member + 1) // members
 
     element = DTYPE_BYTES[gemm.dtype]
     a = _Operand(at.a, at.a_pitch, gemm.m, gemm.k, element, gemm.a_layout == "row")
@@ -117,7 +122,7 @@ def gemm_kernel(gemm: Gemm, at: Operands, *, chunks: int = 1, name: str = "gemm"
         # The matrix pipe runs over a whole tile; only loads and stores are masked at the edges.
         tables.step(2 * tile_m * tile_n * tile_k, repeat)
         a.load(tables, product, row, height, k, depth)
-        b.load(tables, product, column, width, k, depth)
+        b.load(tables, product, column + own_first, own_end - own_first, k, depth)
     _store_tiles(tables, gemm, at, copy * gemm.m + row, column, height, width)
 
     a_bytes, _, c_bytes = matrix_bytes(gemm)

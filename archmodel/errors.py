@@ -3,7 +3,8 @@
 import difflib
 import importlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 MAX_CHOICES_SHOWN = 16
@@ -27,6 +28,26 @@ class ArchmodelWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, ArchmodelWarning, stacklevel=2)
+
+
+@contextmanager
+def place(name: object) -> Iterator[None]:
+    """Put a file's or a part's name in front of any InputError of the block."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{name}: {error}") from None
+
+
+def check_version(kind: str, found: object, newest: int) -> None:
+    """Every stored format carries a version, and all up to `newest` keep opening."""
+    if type(found) is not int or found < 1:
+        raise InputError(f"version must be a whole number from 1, not {str(found)[:40]}")
+    if found > newest:
+        raise InputError(
+            f"{kind} format version {found} is newer than this archmodel reads ({newest}); "
+            "upgrade archmodel"
+        )
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

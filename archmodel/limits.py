@@ -18,4 +18,4 @@ class Limit(NamedTuple):
 GPUS = Limit("GPUs", 256)
 CONFIG_BYTES = Limit("bytes in a config or study file", 1 << 20)
 RESULT_BYTES = Limit("bytes in a saved result, decompressed", 4 << 30)
-RUN_BYTES = Limit("bytes loaded and stored in one run, over all simulated GPUs", 1 << 46)
+RUN_LINES = Limit("cache lines loaded and stored in one run, over all simulated GPUs", 10**12)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from archmodel import limits
-from archmodel.errors import InputError, did_you_mean
+from archmodel.errors import InputError, check_version, did_you_mean, place
 from archmodel.files import PathLike, read_text, shipped
 from archmodel.machine.keys import config_keys, field_of, flatten, normalise
 from archmodel.machine.model import Machine
@@ -74,9 +74,10 @@ def _file_settings(path: Path, heirs: tuple[Path, ...]) -> Iterator[Setting]:
     values: dict[str, Any] = {}
     for key, value in flatten(_read(path)):
         if key in values:
-            raise InputError(f"{_place(path, key)}: {key} is given twice")
+            raise InputError(f"{_line_of(path, key)}: {key} is given twice")
         values[key] = value
-    _check_version(path, values.pop("version", CONFIG_VERSION))
+    with place(path):
+        check_version("config", values.pop("version", CONFIG_VERSION), CONFIG_VERSION)
     if "base" in values:
         yield from _file_settings(_base_path(path, values.pop("base")), (*heirs, path))
     yield from (_setting(key, value, path) for key, value in values.items())
@@ -90,23 +91,13 @@ def _read(path: Path) -> Mapping[str, Any]:
     return read_ini(path)
 
 
-def _check_version(path: Path, version: object) -> None:
-    if type(version) is not int or version < 1:
-        raise InputError(f"{_place(path, 'version')}: version must be a whole number from 1")
-    if version > CONFIG_VERSION:
-        raise InputError(
-            f"{path}: config version {version} is newer than this archmodel reads "
-            f"({CONFIG_VERSION}); upgrade archmodel"
-        )
-
-
 def _base_path(path: Path, base: object) -> Path:
     try:
         found = config_path(str(base), path.parent)
     except InputError as error:
-        raise InputError(f"{_place(path, 'base')}: base: {error}") from None
+        raise InputError(f"{_line_of(path, 'base')}: base: {error}") from None
     if not found.is_file():
-        raise InputError(f"{_place(path, 'base')}: base: there is no file {found}")
+        raise InputError(f"{_line_of(path, 'base')}: base: there is no file {found}")
     return found
 
 
@@ -115,7 +106,7 @@ def _setting(key: str, value: Any, origin: Path | None) -> Setting:
         value = normalise(field_of(key), value, typed=origin is not None)
     except InputError as error:
         cause = error if key not in config_keys() else f"{key} = {value!r}: {error}"
-        raise InputError(f"{_place(origin, key)}: {cause}") from None
+        raise InputError(f"{_line_of(origin, key)}: {cause}") from None
     if key == "arbiter.policy" and isinstance(value, str):
         is_file = value.lower().endswith(".py")
         value = str(origin.parent / value if origin else value) if is_file else value.lower()
@@ -143,8 +134,8 @@ def _explain(error: ValidationError, settings: list[Setting]) -> str:
             # A key with several forms has a fault for each.
             own = [fault for fault in faults if fault["loc"][:length] == faults[0]["loc"][:length]]
             causes = ", or ".join(dict.fromkeys(_cause(fault["msg"]) for fault in own))
-            place = _place(setting.origin, setting.key)
-            return f"{place}: {setting.key} = {setting.value!r}: {causes}"
+            where = _line_of(setting.origin, setting.key)
+            return f"{where}: {setting.key} = {setting.value!r}: {causes}"
     section, cause = ".".join(path), _cause(faults[0]["msg"])
     suspects = [s for s in settings if s.key != "name" and s.key.startswith(section)] or settings
     return f"{suspects[-1].origin or '--set'}: {f'[{section}] ' if section else ''}{cause}"
@@ -154,7 +145,7 @@ def _cause(message: str) -> str:
     return message.removeprefix("Value error, ").replace("Input should", "should")
 
 
-def _place(origin: Path | None, key: str) -> str:
+def _line_of(origin: Path | None, key: str) -> str:
     """The file and, as TOML's parser keeps no positions, the line that looks like the key's."""
     if origin is None:
         return "--set"

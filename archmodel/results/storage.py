@@ -1,0 +1,222 @@
+"""A result's files: HDF5 and JSON, which load again, and CSV and Parquet."""
+
+import json
+import math
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
+
+import h5py
+import numpy as np
+import pandas as pd
+
+from archmodel import hdf5, limits
+from archmodel.errors import InputError, check_version, place, require
+from archmodel.files import atomic_output, atomic_text, read_text
+
+KIND = "result"
+VERSION = 1
+SUFFIXES = (".h5", ".hdf5", ".json", ".csv", ".parquet")
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Stored(NamedTuple):
+    tables: dict[str, pd.DataFrame]
+    provenance: dict[str, Any]
+    failures: list[str]
+
+
+def check_writable(path: Path) -> None:
+    """Refuse a file that cannot be written before the run, not after it."""
+    folder = Path(os.path.realpath(path)).parent
+    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+        raise InputError(f"{path}: cannot write: it is a folder")
+    if not os.path.isdir(folder):  # noqa: PTH112
+        raise InputError(f"{path}: cannot write: there is no folder {path.parent}")
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"{path}: cannot write: its folder is read-only")
+
+
+def check_destination(path: Path) -> None:
+    """`check_writable`, for a result."""
+    if path.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{path}: a result's name must end in one of {', '.join(SUFFIXES)}")
+    check_writable(path)
+    if path.suffix.lower() == ".parquet":
+        require("pyarrow", "parquet")
+
+
+def write(stored: Stored, path: Path) -> list[Path]:
+    check_destination(path)
+    match path.suffix.lower():
+        case ".csv":
+            return _write_each(stored, path, _write_csv)
+        case ".parquet":
+            return _write_each(stored, path, _write_parquet)
+        case ".json":
+            with atomic_text(path) as file:
+                file.write(to_json(stored) + "\n")
+        case _:
+            _write_hdf5(stored, path)
+    return [path]
+
+
+def read(path: Path) -> Stored:
+    if path.suffix.lower() in (".csv", ".parquet"):
+        raise InputError(f"{path}: only a result saved as .h5 or .json loads again")
+    if path.suffix.lower() != ".json":
+        return _read_hdf5(path)
+    document = read_json(path)
+    with place(path):
+        header = document.pop("provenance", None)
+        if not isinstance(header, dict) or header.pop("format", None) != f"archmodel-{KIND}":
+            raise InputError("not an archmodel result: it has no provenance that says so")
+        check_version(KIND, header.pop("format_version", None), VERSION)
+        return _stored({name: _frame(name, rows) for name, rows in document.items()}, header)
+
+
+def _stored(tables: dict[str, pd.DataFrame], header: Any) -> Stored:
+    if not isinstance(header, dict) or not isinstance(header.get("failures", []), list):
+        raise InputError("its provenance is damaged")
+    failures = header.pop("failures", [])
+    return Stored(tables, header, failures)
+
+
+def _header(stored: Stored) -> dict[str, Any]:
+    return stored.provenance | {"failures": stored.failures}
+
+
+# JSON
+
+
+def dumps(value: Any, indent: int | None = None) -> str:
+    """Strict JSON, in which what is missing or not finite is null."""
+    return json.dumps(_plain(value), indent=indent, allow_nan=False)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, str | int):
+        return value
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if value is None or value is pd.NA else str(value)
+
+
+def to_json(stored: Stored) -> str:
+    header = {"format": f"archmodel-{KIND}", "format_version": VERSION} | _header(stored)
+    rows = {name: frame.to_dict("records") for name, frame in stored.tables.items()}
+    return dumps({"provenance": header} | rows)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{path}: must hold one JSON object")
+    return document
+
+
+def _frame(name: str, rows: Any) -> pd.DataFrame:
+    if not (isinstance(rows, list) and all(isinstance(row, dict) for row in rows)):
+        raise InputError(f"the table {name[:40]!r} must be a list of rows")
+    frame = pd.DataFrame(rows)
+    return frame.assign(**{column: np.nan for column in frame if frame[column].isna().all()})
+
+
+# HDF5: tables/TABLE/COLUMN, and `provenance` as JSON text.
+
+
+def _write_hdf5(stored: Stored, path: Path) -> None:
+    with hdf5.writing(path, KIND, VERSION) as file:
+        hdf5.add_rows(file, "provenance", np.array([dumps(_header(stored)).encode()]))
+        tables = file.create_group("tables", track_order=True)
+        for name, frame in stored.tables.items():
+            group = tables.create_group(quote(name, safe=" "), track_order=True)
+            for column, values in frame.items():
+                _write_column(group, quote(str(column), safe=" "), values)
+
+
+def _write_column(group: h5py.Group, name: str, column: pd.Series) -> None:
+    """Numbers as they are, text as UTF-8, and a mix of kinds as JSON text."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        hdf5.add_rows(group, name, column.to_numpy())
+        return
+    values = column.tolist()
+    is_text = all(isinstance(value, str) for value in values)
+    cells = [(value if is_text else dumps(value)).encode(errors="replace") for value in values]
+    dataset = hdf5.add_rows(group, name, np.array(cells, np.bytes_))
+    dataset.attrs["is_json"] = int(not is_text)
+
+
+def _read_hdf5(path: Path) -> Stored:
+    with hdf5.reading(path, KIND, VERSION) as file:
+        header = hdf5.member(file, "provenance", h5py.Dataset)
+        groups = hdf5.member(file, "tables", h5py.Group)
+        tables = {}
+        for name in groups:
+            group = hdf5.member(groups, name, h5py.Group)
+            tables[unquote(name)] = {unquote(c): hdf5.member(group, c, h5py.Dataset) for c in group}
+        datasets = [header, *(dataset for table in tables.values() for dataset in table.values())]
+        limits.RESULT_BYTES.check(sum(dataset.nbytes for dataset in datasets))
+        frames = {
+            name: pd.DataFrame({column: _read_column(dataset) for column, dataset in table.items()})
+            for name, table in tables.items()
+        }
+        return _stored(frames, json.loads("".join(_read_column(header))))
+
+
+def _read_column(dataset: h5py.Dataset) -> Any:
+    if dataset.ndim != 1 or dataset.dtype.kind not in "biufS":
+        raise InputError(f"{dataset.name} must be a list of numbers or of text")
+    if dataset.dtype.kind != "S":
+        return dataset[()]
+    cells = [cell.decode(errors="replace") for cell in dataset[()].tolist()]
+    return list(map(json.loads, cells)) if hdf5.attribute(dataset, "is_json") else cells
+
+
+# A file for each table
+
+
+def _write_each(
+    stored: Stored, path: Path, write_table: Callable[[pd.DataFrame, Path], None]
+) -> list[Path]:
+    """`run.csv` becomes `run.summary.csv` and so on; a lone table keeps the name as given."""
+    lone = len(stored.tables) == 1
+    files = {
+        name: path if lone else path.with_suffix(f".{name}{path.suffix}") for name in stored.tables
+    }
+    header = path.with_suffix(".provenance.json")
+    with ExitStack() as stack:  # none replaces an old file before all are written
+        for name, file in files.items():
+            write_table(stored.tables[name], stack.enter_context(atomic_output(file)))
+        stack.enter_context(atomic_text(header)).write(dumps(_header(stored), indent=2) + "\n")
+    return [*files.values(), header]
+
+
+def _write_csv(frame: pd.DataFrame, path: Path) -> None:
+    texts = {name: frame[name].map(_inert) for name in frame.select_dtypes(exclude="number")}
+    frame.assign(**texts).to_csv(path, index=False, lineterminator="\r\n", errors="replace")
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet would run such text as a formula; an apostrophe keeps it text."""
+    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
+    return f"'{cell}" if is_formula else cell
+
+
+def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
+    mixed = [name for name in frame if pd.api.types.infer_dtype(frame[name]).startswith("mixed")]
+    frame.astype(dict.fromkeys(mixed, "string")).to_parquet(path, index=False)

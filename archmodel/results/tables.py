@@ -1,0 +1,177 @@
+"""From what the engine has counted to tidy tables. docs/tables.md describes every column."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from archmodel.machine import Machine
+from archmodel.plan import GpuPlan, Op, Plan, UnitKind
+from archmodel.plan.outcome import GpuOutcome, Outcome
+from archmodel.results.bounds import bounds_of
+
+REFERENCE_SCHEME = "serial"
+GEMM_SOURCE = "gemm"
+OPS = tuple(op.name.lower() for op in (Op.READ, Op.WRITE, Op.UPDATE))
+
+Columns = Mapping[str, Any]
+
+
+class Run(NamedTuple):
+    """A plan and what came of it. A request trace has a machine and no plan."""
+
+    machine: Machine
+    plan: Plan | None
+    outcome: Outcome
+    failures: Sequence[str] = ()  # what the audit found
+
+
+def tables_of(runs: Mapping[str, Run]) -> dict[str, pd.DataFrame]:
+    """Every table, with a scheme for each of `runs`."""
+    summary = pd.DataFrame([{"scheme": name} | _summary(run) for name, run in runs.items()])
+    reference = runs[REFERENCE_SCHEME].outcome.time_us if REFERENCE_SCHEME in runs else np.nan
+    summary.insert(2, "speedup", reference / summary["time_us"])
+    bounds = [{"scheme": name} | bounds_of(*run[:3]) for name, run in runs.items()]
+    planned = all(run.plan for run in runs.values())
+    builders = _DRAM_TABLES | (_PLAN_TABLES if planned else {})
+    by_gpu = {name: _by_gpu(runs, columns_of) for name, columns_of in builders.items()}
+    return {"summary": summary, "bounds": pd.DataFrame(bounds), **by_gpu}
+
+
+def _summary(run: Run) -> dict[str, Any]:
+    gpus, dram, time_us = run.outcome.gpus, run.machine.dram, run.outcome.time_us
+    by_op = [_mean([gpu.dram_bytes[:, op].sum() for gpu in gpus]) for op in range(len(OPS))]
+    gb_per_s = sum(by_op) / time_us / 1000 if time_us else 0.0
+    return {
+        "time_us": time_us,
+        "gemm_us": gemm_us(run),
+        **{f"dram_{op}_bytes": count for op, count in zip(OPS, by_op, strict=True)},
+        "dram_requests": _mean([gpu.dram_bytes.sum() // dram.burst_bytes for gpu in gpus]),
+        "link_bytes": _mean([gpu.links["payload_bytes"].sum() for gpu in gpus]),
+        "wire_bytes": _mean([gpu.links["wire_bytes"].sum() for gpu in gpus]),
+        "dram_gb_per_s": gb_per_s,
+        "dram_peak_share": gb_per_s / dram.peak_gb_per_s,
+    }
+
+
+def _mean(counts: Sequence[Any]) -> int | float:
+    """A whole number stays one."""
+    whole, rest = divmod(sum(map(int, counts)), len(counts))
+    return whole + rest / len(counts) if rest else whole
+
+
+def gemm_us(run: Run) -> float:
+    """From the first workgroup's start to the last one's end, on the GPU that takes longest."""
+    if not run.plan or GEMM_SOURCE not in run.plan.sources:
+        return 0.0
+    spans = [0.0]
+    for gpu in run.outcome.gpus:
+        tasks = _part(run, gpu).tasks
+        own = tasks["source"] == run.plan.sources.index(GEMM_SOURCE)
+        own &= np.array([pool.kind == UnitKind.COMPUTE for pool in run.plan.pools])[tasks["pool"]]
+        if own.any():
+            spans.append(float(gpu.tasks["end_us"][own].max() - gpu.tasks["start_us"][own].min()))
+    return max(spans)
+
+
+def _by_gpu(
+    runs: Mapping[str, Run], columns_of: Callable[[Run, GpuOutcome], Columns]
+) -> pd.DataFrame:
+    frames = [
+        pd.DataFrame({"scheme": name, "gpu": gpu.rank, **columns_of(run, gpu)})
+        for name, run in runs.items()
+        for gpu in run.outcome.gpus
+    ]
+    filled = [frame for frame in frames if len(frame)] or frames[:1]
+    return pd.concat(filled, ignore_index=True)
+
+
+def _part(run: Run, gpu: GpuOutcome) -> GpuPlan:
+    assert run.plan
+    return run.plan.parts[gpu.rank]
+
+
+def _labels(names: Sequence[str], numbers: np.ndarray) -> np.ndarray:
+    return np.array(names, object)[numbers]
+
+
+def _one_row(values: Columns) -> Columns:
+    return {name: [value] for name, value in values.items()}
+
+
+def _traffic(run: Run, gpu: GpuOutcome) -> Columns:
+    """A source that has any traffic has a row for each op."""
+    used = np.flatnonzero(gpu.dram_bytes.any(axis=1))
+    return {
+        "source": _labels(run.outcome.sources, used.repeat(len(OPS))),
+        "op": _labels(OPS, np.tile(range(len(OPS)), len(used))),
+        "bytes": gpu.dram_bytes[used].ravel(),
+    }
+
+
+def _timeline(run: Run, gpu: GpuOutcome) -> Columns:
+    sample, source = np.nonzero(gpu.sampled_dram_bytes.any(axis=2))
+    moved = gpu.sampled_dram_bytes[sample, source]
+    return {
+        "time_us": gpu.samples["time_us"][sample],
+        "source": _labels(run.outcome.sources, source),
+        **{f"{op}_bytes": moved[:, index] for index, op in enumerate(OPS)},
+    }
+
+
+def _tracker(run: Run, gpu: GpuOutcome) -> Columns:
+    size_bytes = run.machine.tracker.size_bytes if len(_part(run, gpu).tiles) else 0
+    return _one_row({"size_bytes": size_bytes, **gpu.tracker, "threshold": gpu.threshold})
+
+
+def _stalls(run: Run, gpu: GpuOutcome) -> Columns:
+    means = {state: times_us.mean() for state, times_us in gpu.units.items()}
+    return _one_row(means | {"total_us": run.outcome.time_us})
+
+
+def _tasks(run: Run, gpu: GpuOutcome) -> Columns:
+    assert run.plan
+    tasks = _part(run, gpu).tasks
+    kinds = [UnitKind(pool.kind).name.lower() for pool in run.plan.pools]
+    return {
+        "task": np.arange(len(tasks)),
+        "phase": _labels(run.plan.phases, tasks["phase"]),
+        "source": _labels(run.plan.sources, tasks["source"]),
+        "kind": _labels(kinds, tasks["pool"]),
+        **{name: gpu.tasks[name] for name in ("unit", "released_us", "start_us", "end_us")},
+    }
+
+
+def _phases(run: Run, gpu: GpuOutcome) -> Columns:
+    groups = pd.DataFrame(_tasks(run, gpu)).groupby("phase", sort=False)
+    spans = groups.agg(start_us=("start_us", "min"), end_us=("end_us", "max"), tasks=("task", len))
+    spans = spans.sort_values("start_us", kind="stable").reset_index()
+    return {str(name): column.to_numpy() for name, column in spans.items()}
+
+
+def _tiles(run: Run, gpu: GpuOutcome) -> Columns:
+    tiles = _part(run, gpu).tiles
+    return {
+        "workgroup": tiles["workgroup"],
+        "wavefront": tiles["wavefront"],
+        "ready_us": gpu.tile_ready_us,
+    }
+
+
+_Builders = dict[str, Callable[[Run, GpuOutcome], Columns]]
+_DRAM_TABLES: _Builders = {
+    "traffic": _traffic,
+    "dram": lambda run, gpu: gpu.channels,
+    "timeline": _timeline,
+    "samples": lambda run, gpu: gpu.samples,
+}
+_PLAN_TABLES: _Builders = {
+    "cache": lambda run, gpu: _one_row(gpu.cache),
+    "tracker": _tracker,
+    "links": lambda run, gpu: gpu.links,
+    "stalls": _stalls,
+    "phases": _phases,
+    "tasks": _tasks,
+    "tiles": _tiles,
+}

@@ -1,0 +1,186 @@
+"""The one way from plans to a result: threads, progress, Ctrl-C, the audit and the command log."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from archmodel import limits
+from archmodel.errors import InputError, StallError, warn
+from archmodel.files import PathLike
+from archmodel.machine import Machine
+from archmodel.plan import Plan
+from archmodel.results import Result
+from archmodel.results.commandlog import command_log
+from archmodel.results.storage import check_writable
+from archmodel.results.tables import REFERENCE_SCHEME, Run, tables_of
+from archmodel.units import format_size
+
+Progress = Callable[[str, float], None]  # a label, and the fraction done
+Listener = Callable[[NDArray[np.void]], None]
+
+LINES_PER_HOST_SECOND = 5e6  # a rough rate of the engine, for the notice of a long run only
+LONG_RUN_SECONDS = 180
+_WAKE_SECONDS = 0.2  # an endless wait cannot be interrupted on every system
+
+
+class RunOptions(TypedDict, total=False):
+    """How to run. None of these but `policy` changes a table."""
+
+    audit: bool  # check DRAM timing and the data
+    commands: PathLike | None  # log the DRAM commands to this CSV file
+    jobs: int | None  # cores to use; all by default
+    progress: Progress | None
+    policy: Callable[..., Any] | None  # an arbiter of the user's own
+
+
+def simulate(
+    plans: Mapping[str, Plan], provenance: dict[str, Any], **options: Unpack[RunOptions]
+) -> Result:
+    """Run a plan for each scheme, and make the tables."""
+    return result_of(run_plans(plans, **options), provenance)
+
+
+def result_of(runs: Mapping[str, Run], provenance: dict[str, Any]) -> Result:
+    how = {
+        "host_seconds": {name: run.outcome.host_seconds for name, run in runs.items()},
+        "mirrored": [name for name, run in runs.items() if run.plan and run.plan.mirrored],
+    }
+    failures = [f"{name}: {failure}" for name, run in runs.items() for failure in run.failures]
+    return Result(tables_of(runs), provenance | how, failures)
+
+
+def run_plans(plans: Mapping[str, Plan], **options: Unpack[RunOptions]) -> dict[str, Run]:
+    """Run the plans side by side, on threads."""
+    from archmodel import engine
+
+    if options.get("commands") and len(plans) > 1:
+        raise InputError(f"--commands logs one scheme; choose --scheme from {', '.join(plans)}")
+    cores = options.get("jobs") or available_cores()
+    workers = min(cores, len(plans))
+    lines = {name: _lines(plan) for name, plan in plans.items()}
+    _check_length(lines, workers)
+    progress = options.get("progress") or (lambda label, fraction: None)
+
+    def job(name: str, **hooks: Any) -> Any:
+        progress(name, 0)
+        outcome = engine.run(
+            plans[name],
+            progress=partial(progress, name),
+            threads=cores // workers,
+            policy=options.get("policy"),
+            **hooks,
+        )
+        progress(name, 1)
+        return outcome
+
+    longest_first = sorted(plans, key=lambda name: -lines[name])
+    runs = _run_all({name: plans[name] for name in longest_first}, job, workers, options)
+    return {name: runs[name] for name in plans}
+
+
+def run_requests(
+    machine: Machine, batches: Iterable[NDArray[np.void]], **options: Unpack[RunOptions]
+) -> dict[str, Run]:
+    """Feed a request trace to the memory controllers alone."""
+    from archmodel import engine
+
+    def job(name: str, **hooks: Any) -> Any:
+        return engine.run_requests(machine, batches, **hooks)
+
+    return _run_all({REFERENCE_SCHEME: machine}, job, 1, options)
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _run_all(
+    subjects: Mapping[str, Plan | Machine],
+    job: Callable[..., Any],
+    workers: int,
+    options: RunOptions,
+) -> dict[str, Run]:
+    """The caller's thread only waits, so Ctrl-C works at once, even while Numba compiles."""
+    cancel, runs = threading.Event(), {}
+    with ExitStack() as stack:
+        log = None
+        if path := options.get("commands"):
+            check_writable(Path(path))
+            log = stack.enter_context(command_log(path))
+
+        def work(name: str) -> None:
+            try:
+                hooked = partial(job, name, cancel=cancel)
+                runs[name] = _run_one(subjects[name], hooked, bool(options.get("audit")), log)
+            except KeyboardInterrupt:  # how the engine answers `cancel`
+                cancel.set()
+            except StallError as error:
+                raise StallError(f"{name}: {error}") from None
+
+        pool = stack.enter_context(ThreadPool(workers))  # of daemons: leaving waits for none
+        stack.callback(cancel.set)
+        pending = [pool.apply_async(work, (name,)) for name in subjects]
+        while pending and not cancel.is_set():
+            pending[0].wait(_WAKE_SECONDS)
+            for ended in [task for task in pending if task.ready()]:
+                ended.get()
+                pending.remove(ended)
+        if cancel.is_set():
+            raise KeyboardInterrupt
+    _report_folding(runs)
+    return runs
+
+
+def _run_one(
+    subject: Plan | Machine, job: Callable[..., Any], audited: bool, log: Listener | None
+) -> Run:
+    machine, plan = (subject.machine, subject) if isinstance(subject, Plan) else (subject, None)
+    if not audited:
+        return Run(machine, plan, job(on_commands=log))
+
+    from archmodel.audit import Audit
+
+    audit = Audit(subject)
+
+    def on_commands(commands: NDArray[np.void]) -> None:
+        audit.on_commands(commands)
+        if log:
+            log(commands)
+
+    outcome = job(on_commands=on_commands, **({"on_data": audit.on_data} if plan else {}))
+    return Run(machine, plan, outcome, audit.finish())
+
+
+def _lines(plan: Plan) -> int:
+    """About how many cache lines the plan loads and stores."""
+    total = 0.0
+    for part in plan.parts:
+        accesses = part.accesses
+        per_row = np.ceil(accesses["row_bytes"] / plan.machine.cache.line_bytes)
+        total += (per_row * accesses["rows"] * part.steps["repeat"][accesses["step"]]).sum()
+    return int(total)
+
+
+def _check_length(lines: Mapping[str, int], workers: int) -> None:
+    for name, count in lines.items():
+        limits.RUN_LINES.check(count, name)
+    seconds = max(sum(lines.values()) / workers, *lines.values()) / LINES_PER_HOST_SECOND
+    if seconds > LONG_RUN_SECONDS:
+        length = f"{seconds / 3600:.0f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
+        warn(f"this run moves {sum(lines.values()):.2g} cache lines, and will take about {length}")
+
+
+def _report_folding(runs: Mapping[str, Run]) -> None:
+    folded = {name: sum(g.folded_requests for g in run.outcome.gpus) for name, run in runs.items()}
+    worst = max(sorted(folded), key=folded.__getitem__)
+    if folded[worst]:
+        capacity = format_size(runs[worst].machine.dram.capacity_bytes)
+        warn(f"{folded[worst]:,} requests lay beyond the DRAM's {capacity} and were folded into it")

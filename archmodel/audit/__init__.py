@@ -1,1 +1,5 @@
-"""Independent checkers; they share no logic with the engine."""
+"""Independent checkers of a run. They share no logic with the engine."""
+
+from archmodel.audit.run import Audit, Report
+
+__all__ = ["Audit", "Report"]

@@ -3,12 +3,11 @@
 import csv
 import re
 import unicodedata
-import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from archmodel.errors import InputError
+from archmodel.errors import InputError, warn
 from archmodel.files import PathLike, read_text
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
@@ -134,7 +133,7 @@ def _check_header(path: PathLike, lines: Sequence[str], header: Header) -> None:
         if re.search(r"\w", line) and not _is_comment(line) and not line.startswith("sep=")
     ]
     if titles:
-        warnings.warn(f"{path}, line {', '.join(titles)}: skipped as a title", stacklevel=2)
+        warn(f"{path}, line {', '.join(titles)}: skipped as a title")
 
 
 def _is_comment(line: str) -> bool:

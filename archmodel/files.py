@@ -6,7 +6,6 @@ import io
 import lzma
 import os
 import uuid
-import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ from typing import IO, Any, NamedTuple
 
 import webencodings
 
-from archmodel.errors import InputError
+from archmodel.errors import InputError, warn
 from archmodel.units import format_size
 
 PathLike = str | os.PathLike[str]
@@ -100,10 +99,9 @@ def _decode(path: PathLike, limit_bytes: int) -> Iterator[Block]:
         # The replacement character is part of no number and no keyword, so such a value fails.
         if not warned and (at := text.find("\ufffd")) >= 0:
             warned = True
-            warnings.warn(
+            warn(
                 f"{path}, line {line + text.count(chr(10), 0, at)}: bytes that are not UTF-8 "
-                "are read as \ufffd; save the file as UTF-8 to keep them",
-                stacklevel=2,
+                "are read as \ufffd; save the file as UTF-8 to keep them"
             )
         yield Block(line, text)
         line += text.count("\n")

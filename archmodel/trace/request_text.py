@@ -1,0 +1,224 @@
+"""Read request traces in text: DRAMsim3's, Ramulator's and DRAMSys's."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from archmodel import limits
+from archmodel.errors import InputError, warn
+from archmodel.files import Block, PathLike, plain_suffix, read_blocks, read_lines
+from archmodel.trace import request_formats as formats
+from archmodel.trace.request_formats import GAP, Format
+from archmodel.trace.requests import READ, RECORD, WRITE, RequestTrace
+
+if TYPE_CHECKING:
+    from archmodel.machine.dram import Dram
+
+Columns = dict[str, NDArray[np.int64]]
+
+_MAX_TITLE_LINES = 10
+_MAX_ADDRESS = (1 << 63) - (1 << 20)  # a request's last byte must fit a signed word too
+_NO_REQUEST = re.compile(rf"^(?:{GAP}*(?:(?:#|//).*)?|[ \t]*;.*)$", re.MULTILINE)
+_HEADINGS = {"addr": "address", "cycle": "cycle", "time": "cycle"}
+_HBM_PSEUDO_CHANNELS, _HBM_GROUPS_PER_STACK = 2, 4
+
+
+def read_requests(
+    path: PathLike,
+    dram: "Dram",
+    *,
+    player_mhz: float | None = None,
+    request_bytes: int | None = None,
+) -> RequestTrace:
+    """The first request tells the format. The rest is read, and checked, as it streams.
+
+    `player_mhz` and `request_bytes` are what DRAMSys keeps in its player's config.
+    """
+    format, first_line = _recognise(path)
+    if format is not formats.DRAMSYS and (player_mhz or request_bytes):
+        raise InputError(
+            f"{path}: --player-mhz and --request-bytes are for DRAMSys traces, "
+            f"and this is a {format.name} trace"
+        )
+    if player_mhz is not None and not 1e-3 <= player_mhz <= 1e6:
+        raise InputError(f"--player-mhz is {player_mhz}; it must be from 0.001 to 1000000")
+    limits.REQUEST_BYTES.check(request_bytes or 0, "--request-bytes")
+    parser = _Parser(path, format, first_line, dram, request_bytes or 0)
+    if format is formats.DRAMSYS and not player_mhz:
+        warn(f"{path}: cycles are taken as DRAM cycles; give --player-mhz if they are not")
+    if format is formats.RAMULATOR_CPU:
+        warn(f"{path}: no processor is modelled, so the requests follow each other without a gap")
+    return RequestTrace(Path(path).name, format.name, parser.records, player_mhz or None)
+
+
+def _recognise(path: PathLike) -> tuple[Format, int]:
+    """The format and the line of the first request. Lines of words above it are a title."""
+    content = ((n, line) for n, line in read_lines(path) if not _NO_REQUEST.fullmatch(line))
+    titles: list[tuple[int, str]] = []
+    for number, line in itertools.islice(content, _MAX_TITLE_LINES + 1):
+        if _is_title(line):
+            titles.append((number, line))
+            continue
+        format = next((f for f in formats.FORMATS if f.line.fullmatch(line.lower())), None)
+        if not format:
+            # The next request shows what this one was meant to be; else the nearest grammar does.
+            _, after = next(content, (0, ""))
+            meant = [f for f in formats.FORMATS if f.line.fullmatch(after.lower())]
+            nearest = max(meant or formats.FORMATS, key=lambda f: f.fault(line)[0])
+            raise _bad_line(path, number, line, nearest)
+        if format is formats.RAMULATOR_CPU and re.search(r"\d\W*[,;]\W*\d", line.split("#")[0]):
+            raise InputError(
+                f"{path}, line {number}: bare numbers may be GEMMs, which need the header `M,N,K`, "
+                "or a Ramulator CPU trace, which needs spaces between them"
+            )
+        if titles:
+            _check_headings(path, *titles[-1], format)
+            warn(f"{path}, line {', '.join(str(n) for n, _ in titles)}: skipped as a title")
+        return format, number
+    if not titles:
+        raise InputError(f"{path}: the file is empty, or holds only comments")
+    raise InputError(
+        f"{path}, line {titles[0][0]}: {titles[0][1].strip()[:40]!r} starts no known trace; "
+        f"a request is `{formats.DRAMSIM3.usage}`, and a list of GEMMs has the header `M,N,K`"
+    )
+
+
+def _is_title(line: str) -> bool:
+    """Words, and not a request with a slip in it."""
+    first, *rest = words = re.findall(r"[^\s,;]+", line.lower()) or [""]
+    if re.match(r"[-+\"']?(\d|[0-9a-f]{5,}$)", first):
+        return bool(re.fullmatch(r"\d{4}-\d\d-\d\d.*", first))  # a date
+    has_op = any(word in formats.OPS for word in words[:2])
+    return not (has_op and any(re.match(r"[-+]?\d", word) for word in rest))
+
+
+def _check_headings(path: PathLike, number: int, line: str, format: Format) -> None:
+    found = [_HEADINGS[word] for word in re.findall("|".join(_HEADINGS), line.lower())]
+    expected = [field.name for field in format.fields if field.name in found]
+    if len(found) == len(expected) and found != expected:
+        raise InputError(f"{path}, line {number}: the columns must be `{format.usage}`")
+
+
+def _bad_line(path: PathLike, number: int, line: str, format: Format) -> InputError:
+    return InputError(f"{path}, line {number}: {format.fault(line)[1]}; expected `{format.usage}`")
+
+
+class _Parser:
+    """Turns a block of lines at a time into records."""
+
+    def __init__(
+        self, path: PathLike, format: Format, first_line: int, dram: "Dram", request_bytes: int
+    ) -> None:
+        self.path, self.format, self.first_line = path, format, first_line
+        self.dram, self.request_bytes = dram, request_bytes
+        self._block = Block(1, "\n")
+        self._warned: set[str] = set()
+
+    def records(self) -> Iterator[NDArray[np.void]]:
+        cycle = 0
+        for block in read_blocks(self.path):
+            title_lines = max(self.first_line - block.first_line, 0)
+            *titles, text = block.text.split("\n", title_lines)
+            self._block = Block(block.first_line + len(titles), text)
+            if not text or not (columns := self._columns()):
+                continue
+            if self.format is formats.DRAMSYS:
+                self._add_lengths(columns)
+                if plain_suffix(self.path) == ".rstl":  # each time is a gap after the last
+                    columns["cycle"] = cycle + np.cumsum(columns["cycle"])
+                    self._limit(columns["cycle"], limits.REQUEST_CYCLES)
+                    cycle = int(columns["cycle"][-1])
+            elif self.format is formats.RAMULATOR_CPU:
+                columns = _with_write_backs(columns)
+            elif "row" in columns:
+                columns["address"] = self._addresses_at(columns)
+            records = np.zeros(len(columns["op"]), RECORD)
+            for name in columns.keys() & set(RECORD.names or ()):
+                records[name] = columns[name]
+            yield records
+
+    def _columns(self) -> Columns:
+        text = self._block.text[:-1].lower()
+        rows, lines = self.format.line.findall(text), text.count("\n") + 1
+        if len(rows) < lines and len(rows) + len(_NO_REQUEST.findall(text)) != lines:
+            for number, line in self._block.lines():
+                if not (self.format.line.fullmatch(line.lower()) or _NO_REQUEST.fullmatch(line)):
+                    raise _bad_line(self.path, number, line, self.format)
+        columns = {}
+        for field, words in zip(self.format.fields, zip(*rows, strict=True), strict=False):
+            values = list(map(field.read, words))
+            if (largest := max(values)) > _MAX_ADDRESS:
+                place = self._place(values.index(largest))
+                raise InputError(f"{place}: the {field.name} is too large for 63 bits")
+            columns[field.name] = np.array(values, np.int64)
+            if field is formats.HEX_ADDRESS and largest > 9 and "".join(words).isdecimal():
+                self._note("hex", 0, f"addresses are hexadecimal in a {self.format.name} trace")
+        if "cycle" in columns:
+            self._limit(columns["cycle"], limits.REQUEST_CYCLES)
+        return columns
+
+    def _add_lengths(self, columns: Columns) -> None:
+        size, data = columns["size_bytes"], columns["data_bytes"]
+        self._limit(size, limits.REQUEST_BYTES)
+        size[size == 0] = self.request_bytes
+        if (unstated := size == 0).any():
+            advice = "a request without a length is one burst; give --request-bytes if it is not"
+            self._note("length", int(unstated.argmax()), advice)
+        if (differs := (size > 0) & (data > 0) & (data != size)).any():
+            row = int(differs.argmax())
+            fact = f"{data[row]} bytes of data, but a length of {size[row]}; the length counts"
+            self._note("data", row, fact)
+
+    def _addresses_at(self, at: Columns) -> NDArray[np.int64]:
+        """The addresses that this machine's map sends to the given coordinates."""
+        if self.dram.address_hash != "none":
+            raise InputError(
+                f"{self._place(0)}: these are DRAM coordinates, not addresses, and the machine's "
+                "hash would move them; add --set dram.address_hash=none"
+            )
+        self._note("levels", 0, f"read as HBM coordinates, `{self.format.usage}`")
+        for outer, inner, count in (
+            ("channel", "pseudo_channel", _HBM_PSEUDO_CHANNELS),
+            ("stack", "group", _HBM_GROUPS_PER_STACK),
+        ):
+            if outer in at and inner in at:
+                self._refuse(at[inner] >= count, f"the {inner} must be below {count}")
+                at["channel" if outer == "channel" else "group"] = at[outer] * count + at[inner]
+        address, unit = np.zeros_like(at["row"]), self.dram.burst_bytes
+        for name, size in self.dram.address_fields():
+            at[name], index = np.divmod(at[name], size)
+            address += index * unit
+            unit *= size
+        for name in formats.LEVELS[5]:
+            self._refuse(at[name] > 0, f"this machine has no such {name}")
+        return address
+
+    def _limit(self, values: NDArray[np.int64], limit: limits.Limit) -> None:
+        if (over := values > limit.most).any():
+            limit.check(int(values[over][0]), self._place(int(over.argmax())))
+
+    def _refuse(self, bad: NDArray[np.bool_], cause: str) -> None:
+        if bad.any():
+            raise InputError(f"{self._place(int(bad.argmax()))}: {cause}")
+
+    def _note(self, topic: str, row: int, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warn(f"{self._place(row)}: {message}")
+
+    def _place(self, row: int) -> str:
+        """Where the block's request number `row` stands."""
+        lines = (n for n, line in self._block.lines() if not _NO_REQUEST.fullmatch(line))
+        return f"{self.path}, line {next(itertools.islice(lines, row, None))}"
+
+
+def _with_write_backs(columns: Columns) -> Columns:
+    """A read for each line, and after it the write-back that the line may name."""
+    address = np.column_stack([columns["address"], columns["write_back"]]).ravel()
+    op = np.tile([READ, WRITE], len(address) // 2)
+    return {"address": address[address >= 0], "op": op[address >= 0]}

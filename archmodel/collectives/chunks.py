@@ -1,0 +1,58 @@
+"""A full buffer as one contiguous chunk for each rank, and what a collective makes of it."""
+
+from typing import NamedTuple
+
+from archmodel.collectives.program import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER
+from archmodel.plan import Buffer, Contents
+
+SECTOR_BYTES = 32
+
+
+class Span(NamedTuple):
+    address: int
+    size_bytes: int
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size_bytes
+
+    def part(self, offset: int, size_bytes: int) -> "Span":
+        """Up to `size_bytes` from `offset` on; empty beyond the end."""
+        return Span(self.address + offset, max(0, min(size_bytes, self.size_bytes - offset)))
+
+
+def chunk_size(size_bytes: int, gpus: int, unit_bytes: int = SECTOR_BYTES) -> int:
+    """The fewest whole units of which `gpus` chunks cover the buffer. The last may be short."""
+    return -(-size_bytes // (gpus * unit_bytes)) * unit_bytes
+
+
+def chunk_of(buffer: Buffer, index: int) -> Span:
+    whole = Span(buffer.address, buffer.size_bytes)
+    return whole.part(index * buffer.chunk_bytes, buffer.chunk_bytes)
+
+
+def contributed(collective: str, buffer: Buffer, rank: int) -> list[Contents]:
+    """What a rank's buffer holds before a collective that runs alone."""
+    whole = Span(buffer.address, buffer.size_bytes)
+    return _in_place(chunk_of(buffer, rank) if collective == ALL_GATHER else whole, (rank,))
+
+
+def promised(
+    collective: str, buffer: Buffer, rank: int, gpus: int, output: Buffer | None = None
+) -> list[Contents]:
+    """What a rank must hold afterwards. All-to-all delivers into `output`."""
+    ranks = tuple(range(gpus))
+    if collective == ALL_REDUCE:
+        return _in_place(Span(buffer.address, buffer.size_bytes), ranks)
+    if collective == REDUCE_SCATTER:
+        return _in_place(chunk_of(buffer, rank), ranks)
+    if collective == ALL_GATHER:
+        return [held for peer in ranks for held in _in_place(chunk_of(buffer, peer), (peer,))]
+    assert collective == ALL_TO_ALL and output
+    origin, size_bytes = chunk_of(buffer, rank)
+    starts = (chunk_of(output, peer).address for peer in ranks if size_bytes)
+    return [Contents(start, size_bytes, (peer,), origin) for peer, start in enumerate(starts)]
+
+
+def _in_place(span: Span, ranks: tuple[int, ...]) -> list[Contents]:
+    return [Contents(*span, ranks, span.address)] if span.size_bytes else []

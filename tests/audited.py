@@ -5,8 +5,7 @@ import numpy as np
 from archmodel import engine
 from archmodel.audit import Audit
 from archmodel.plan.events import COMMAND
-
-REQUEST = np.dtype([(name, np.int64) for name in ("address", "op", "cycle")])
+from archmodel.trace.requests import REQUEST
 
 
 def run_audited(plan, **options):

@@ -74,7 +74,7 @@ class DataAudit:
         wanted = self._counts(contents)
         for kind, differs in (("lacks a", counts < wanted), ("has an extra", counts > wanted)):
             if differs.any():
-                wrong = differs.any(axis=1)
+                wrong = np.logical_or.reduce(differs, axis=1)
                 ranks = ", ".join(map(str, np.flatnonzero(differs[wrong.argmax()])))
                 yield kind, wrong, f"{kind} contribution from GPU {ranks}"
         if (wrong := flags & flow.MIXED > 0).any():

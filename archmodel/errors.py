@@ -64,5 +64,5 @@ def require(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError:
         raise InputError(
-            f"this needs {module}, which is not installed; in the checkout: pip install '.[{extra}]'"
+            f"{module} is not installed; in the clone, run: pip install '.[{extra}]'"
         ) from None

@@ -1,6 +1,7 @@
 """Options that mean the same in every command."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -56,6 +57,14 @@ def check_out(ctx: click.Context, param: Any, path: Path | None) -> Path | None:
     return path
 
 
+def _check_writable(ctx: click.Context, param: Any, path: Path | None) -> Path | None:
+    if path is not None:
+        from archmodel.results.storage import check_writable
+
+        check_writable(path)
+    return path
+
+
 overrides = click.option(
     "--set",
     "overrides",
@@ -102,6 +111,20 @@ audit = click.option(
     "--audit", is_flag=True, help="Check DRAM timing and the data; exit 1 on a violation."
 )
 commands = click.option("--commands", type=FILE, help="Log one scheme's DRAM commands as CSV.")
+timeline = click.option(
+    "--timeline", type=FILE, callback=_check_writable, help="Save a timeline for Perfetto, as JSON."
+)
+player_mhz = click.option(
+    "--player-mhz",
+    type=click.FloatRange(0, min_open=True),
+    metavar="MHZ",
+    help="Clock of a DRAMSys trace's player.  [default: the DRAM's]",
+)
+request_bytes = click.option(
+    "--request-bytes",
+    type=SIZE,
+    help="Length of a DRAMSys request that states none.  [default: one burst]",
+)
 jobs = click.option(
     "--jobs", type=click.IntRange(1), metavar="N", help="Cores to use.  [default: all]"
 )
@@ -111,3 +134,46 @@ dtype = click.option(
     type=click.Choice(["fp32", "fp16", "bf16", "fp8"], case_sensitive=False),
     help="The matrices' data type.  [default: fp16]",
 )
+
+
+def replay_job(function: Function) -> Function:
+    """What `replay` simulates, and so what `check` records."""
+    decorators = [
+        click.option(
+            "--trace",
+            metavar="FILE",
+            help="A trace: ours, another tool's, or a shipped one such as fc2_8way.h5.",
+        ),
+        click.option("--gemm", type=SHAPE, help="One GPU's GEMM, with K already sliced."),
+        click.option("--gpus", type=int, metavar="N", help="[default: the trace's, or 1]"),
+        tile,
+        dtype,
+        machine,
+        schemes,
+        click.option(
+            "--collective",
+            metavar="NAME|FILE.xml",
+            help="all-reduce, reduce-scatter, all-gather (before the GEMM), all-to-all, none, "
+            "or an MSCCL program.  [default: all-reduce, above one GPU]",
+        ),
+        click.option(
+            "--independent", is_flag=True, help="Run the collective beside an unrelated GEMM."
+        ),
+        all_gpus,
+        player_mhz,
+        request_bytes,
+    ]
+    for decorator in reversed(decorators):
+        function = decorator(function)
+    return function
+
+
+def check_distinct(inputs: Iterable[str | Path | None], outputs: Iterable[Path | None]) -> None:
+    """Refuse an output that would replace an input, or another output."""
+    taken = {
+        os.path.realpath(path): "an input" for path in inputs if path and os.path.lexists(path)
+    }
+    for path in filter(None, outputs):
+        if owner := taken.get(os.path.realpath(path)):
+            raise InputError(f"{path}: writing it would replace {owner}; choose another name")
+        taken[os.path.realpath(path)] = "another output"

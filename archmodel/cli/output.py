@@ -30,6 +30,7 @@ def emit(
     *,
     as_json: bool = False,
     out: Path | None = None,
+    timeline: Path | None = None,
     show: Callable[[Result], None] | None = None,
 ) -> None:
     """Print a result, save it, and exit 1 if it holds failures."""
@@ -37,11 +38,17 @@ def emit(
         if as_json:
             click.echo(result.to_json())
         else:
-            (show or _show_tables)(result)
+            (show or show_tables)(result)
+            _say_audit_passed(result)
     finally:  # a closed pipe must not cost the file, nor a full disk the screen
         if out:
             first, *others = result.save(out)
             note(f"saved {first}" + (f" and {len(others)} more beside it" if others else ""))
+        if timeline:
+            from archmodel.results.perfetto import write_timeline
+
+            write_timeline(result, timeline)
+            note(f"saved {timeline}")
     for failure in result.failures[:MAX_FAILURES_SHOWN]:
         note(f"failed: {failure}")
     if len(result.failures) > MAX_FAILURES_SHOWN:
@@ -50,7 +57,14 @@ def emit(
         raise click.exceptions.Exit(EXIT_FAILED)
 
 
-def _show_tables(result: Result) -> None:
+def _say_audit_passed(result: Result) -> None:
+    if "audit" in result.tables and not result.failures:
+        commands, data_bytes = result.audit[["commands", "data_bytes"]].sum()
+        data = f" and {format_size(data_bytes)} of output" if data_bytes else ""
+        say(f"\naudit passed: {commands:,} DRAM commands{data}")
+
+
+def show_tables(result: Result) -> None:
     for name, frame in result.tables.items():
         print_table(frame, name if len(result.tables) > 1 else None)
 
@@ -90,6 +104,13 @@ def print_table(
         say()
         say(title, "bold")
     _console().print(table)
+
+
+def print_record(frame: pd.DataFrame) -> None:
+    """A table of one row, with a line for each column."""
+    width = max(len(str(name)) for name in frame.columns)
+    for name, value in frame.to_dict("records")[0].items():
+        say(f"{name!s:{width}}  {format_cell(value, _default_format(str(name)))}")
 
 
 def _default_format(column: str) -> Format | None:

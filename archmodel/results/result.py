@@ -1,11 +1,12 @@
 """What every command returns: tidy tables, and where they came from."""
 
+import html
 import platform
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -14,6 +15,9 @@ from archmodel.errors import did_you_mean
 from archmodel.files import PathLike
 from archmodel.machine import Machine
 from archmodel.results import storage
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(eq=False, repr=False)
@@ -36,6 +40,19 @@ class Result:
     def __repr__(self) -> str:
         head = f"Result with tables {', '.join(self.tables)}"
         return f"{head}\n{self.summary}" if "summary" in self.tables else head
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        name = "summary" if "summary" in self.tables else next(iter(self.tables))
+        lines = [*self.failures, f"Tables: {', '.join(self.tables)}"]
+        notes = "".join(f"<p>{html.escape(line)}</p>" for line in lines)
+        return self.tables[name].to_html(index=False, na_rep="-") + notes
+
+    def figure(self, name: str) -> "Figure":
+        """One of the report's figures, as a Matplotlib object."""
+        from archmodel.results.figures import draw
+
+        return draw(self, name)
 
     def to_json(self) -> str:
         """One object: `provenance`, and each table as a list of rows."""

@@ -25,6 +25,7 @@ class Run(NamedTuple):
     plan: Plan | None
     outcome: Outcome
     failures: Sequence[str] = ()  # what the audit found
+    audited: Columns | None = None  # how much it checked
 
 
 def tables_of(runs: Mapping[str, Run]) -> dict[str, pd.DataFrame]:
@@ -36,7 +37,13 @@ def tables_of(runs: Mapping[str, Run]) -> dict[str, pd.DataFrame]:
     planned = all(run.plan for run in runs.values())
     builders = _DRAM_TABLES | (_PLAN_TABLES if planned else {})
     by_gpu = {name: _by_gpu(runs, columns_of) for name, columns_of in builders.items()}
-    return {"summary": summary, "bounds": pd.DataFrame(bounds), **by_gpu}
+    audits = [
+        {"scheme": name, **run.audited, "violations": len(run.failures)}
+        for name, run in runs.items()
+        if run.audited
+    ]
+    audit = {"audit": pd.DataFrame(audits)} if audits else {}
+    return {"summary": summary, "bounds": pd.DataFrame(bounds), **by_gpu, **audit}
 
 
 def _summary(run: Run) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from archmodel.errors import InputError, StallError, warn
 from archmodel.files import PathLike
 from archmodel.machine import Machine
 from archmodel.plan import Plan
+from archmodel.plan.outcome import Outcome
 from archmodel.results import Result
 from archmodel.results.commandlog import command_log
 from archmodel.results.storage import check_writable
@@ -36,6 +37,8 @@ class RunOptions(TypedDict, total=False):
 
     audit: bool  # check DRAM timing and the data
     commands: PathLike | None  # log the DRAM commands to this CSV file
+    export: PathLike | None  # write GPU 0's DRAM requests as another simulator's trace
+    export_format: str
     jobs: int | None  # cores to use; all by default
     progress: Progress | None
     policy: Callable[..., Any] | None  # an arbiter of the user's own
@@ -57,33 +60,46 @@ def result_of(runs: Mapping[str, Run], provenance: dict[str, Any]) -> Result:
     return Result(tables_of(runs), provenance | how, failures)
 
 
-def run_plans(plans: Mapping[str, Plan], **options: Unpack[RunOptions]) -> dict[str, Run]:
-    """Run the plans side by side, on threads."""
+def run_plans(
+    plans: Mapping[str, Plan],
+    asides: Mapping[str, Plan] | None = None,
+    /,
+    **options: Unpack[RunOptions],
+) -> dict[str, Run]:
+    """Run the plans side by side, on threads. `asides` run too, but with no audit and no log."""
     from archmodel import engine
 
-    if options.get("commands") and len(plans) > 1:
-        raise InputError(f"--commands logs one scheme; choose --scheme from {', '.join(plans)}")
+    if len(plans) > 1 and (options.get("commands") or options.get("export")):
+        flag = "--commands" if options.get("commands") else "--export"
+        raise InputError(f"{flag} logs one scheme; choose --scheme from {', '.join(plans)}")
+    everything = {**plans, **(asides or {})}
+    lines = {name: _lines(plan) for name, plan in everything.items()}
     cores = options.get("jobs") or available_cores()
-    workers = min(cores, len(plans))
-    lines = {name: _lines(plan) for name, plan in plans.items()}
-    _check_length(lines, workers)
+    # By default one worker more than cores, so that three runs share two cores evenly.
+    workers = min(options.get("jobs") or cores + 1, len(everything))
+    _check_length(lines, cores)
     progress = options.get("progress") or (lambda label, fraction: None)
 
-    def job(name: str, **hooks: Any) -> Any:
-        progress(name, 0)
-        outcome = engine.run(
-            plans[name],
+    def job(name: str, logs: list[Listener], cancel: threading.Event) -> Run:
+        start = partial(
+            engine.run,
+            everything[name],
             progress=partial(progress, name),
-            threads=cores // workers,
+            cancel=cancel,
+            threads=max(cores // min(workers, len(plans)), 1) if name in plans else 1,
             policy=options.get("policy"),
-            **hooks,
         )
+        watching = (bool(options.get("audit")), logs) if name in plans else (False, [])
+        progress(name, 0)
+        try:
+            run = _run_one(everything[name], start, *watching)
+        except StallError as error:
+            raise StallError(f"{name}: {error}") from None
         progress(name, 1)
-        return outcome
+        return run
 
-    longest_first = sorted(plans, key=lambda name: -lines[name])
-    runs = _run_all({name: plans[name] for name in longest_first}, job, workers, options)
-    return {name: runs[name] for name in plans}
+    runs = _run_all(sorted(lines, key=lambda name: -lines[name]), job, workers, options)
+    return {name: runs[name] for name in everything}
 
 
 def run_requests(
@@ -92,10 +108,11 @@ def run_requests(
     """Feed a request trace to the memory controllers alone."""
     from archmodel import engine
 
-    def job(name: str, **hooks: Any) -> Any:
-        return engine.run_requests(machine, batches, **hooks)
+    def job(name: str, logs: list[Listener], cancel: threading.Event) -> Run:
+        start = partial(engine.run_requests, machine, batches, cancel=cancel)
+        return _run_one(machine, start, bool(options.get("audit")), logs)
 
-    return _run_all({REFERENCE_SCHEME: machine}, job, 1, options)
+    return _run_all([REFERENCE_SCHEME], job, 1, options)
 
 
 def available_cores() -> int:
@@ -103,31 +120,25 @@ def available_cores() -> int:
 
 
 def _run_all(
-    subjects: Mapping[str, Plan | Machine],
-    job: Callable[..., Any],
+    names: list[str],
+    job: Callable[[str, list[Listener], threading.Event], Run],
     workers: int,
     options: RunOptions,
 ) -> dict[str, Run]:
     """The caller's thread only waits, so Ctrl-C works at once, even while Numba compiles."""
     cancel, runs = threading.Event(), {}
     with ExitStack() as stack:
-        log = None
-        if path := options.get("commands"):
-            check_writable(Path(path))
-            log = stack.enter_context(command_log(path))
+        logs = _open_logs(stack, options)
 
         def work(name: str) -> None:
             try:
-                hooked = partial(job, name, cancel=cancel)
-                runs[name] = _run_one(subjects[name], hooked, bool(options.get("audit")), log)
+                runs[name] = job(name, logs, cancel)
             except KeyboardInterrupt:  # how the engine answers `cancel`
                 cancel.set()
-            except StallError as error:
-                raise StallError(f"{name}: {error}") from None
 
         pool = stack.enter_context(ThreadPool(workers))  # of daemons: leaving waits for none
         stack.callback(cancel.set)
-        pending = [pool.apply_async(work, (name,)) for name in subjects]
+        pending = [pool.apply_async(work, (name,)) for name in names]
         while pending and not cancel.is_set():
             pending[0].wait(_WAKE_SECONDS)
             for ended in [task for task in pending if task.ready()]:
@@ -139,24 +150,43 @@ def _run_all(
     return runs
 
 
+def _open_logs(stack: ExitStack, options: RunOptions) -> list[Listener]:
+    logs = []
+    if path := options.get("commands"):
+        check_writable(Path(path))
+        logs.append(stack.enter_context(command_log(path)))
+    if path := options.get("export"):
+        from archmodel.results.export import request_export
+
+        check_writable(Path(path))
+        export = request_export(path, options.get("export_format", "dramsim3"))
+        logs.append(stack.enter_context(export))
+    return logs
+
+
 def _run_one(
-    subject: Plan | Machine, job: Callable[..., Any], audited: bool, log: Listener | None
+    subject: Plan | Machine, start: Callable[..., Outcome], audited: bool, logs: list[Listener]
 ) -> Run:
     machine, plan = (subject.machine, subject) if isinstance(subject, Plan) else (subject, None)
     if not audited:
-        return Run(machine, plan, job(on_commands=log))
+        return Run(machine, plan, start(on_commands=_joined(logs)))
 
     from archmodel.audit import Audit
 
     audit = Audit(subject)
+    data = {"on_data": audit.on_data} if plan else {}
+    outcome = start(on_commands=_joined([audit.on_commands, *logs]), **data)
+    report = audit.finish(outcome)
+    checked = {"commands": report.commands, "data_bytes": report.data_bytes}
+    return Run(machine, plan, outcome, report.violations, checked)
 
-    def on_commands(commands: NDArray[np.void]) -> None:
-        audit.on_commands(commands)
-        if log:
-            log(commands)
 
-    outcome = job(on_commands=on_commands, **({"on_data": audit.on_data} if plan else {}))
-    return Run(machine, plan, outcome, audit.finish())
+def _joined(listeners: list[Listener]) -> Listener | None:
+    def tell_all(batch: NDArray[np.void]) -> None:
+        for listener in listeners:
+            listener(batch)
+
+    return tell_all if listeners else None
 
 
 def _lines(plan: Plan) -> int:
@@ -169,10 +199,10 @@ def _lines(plan: Plan) -> int:
     return int(total)
 
 
-def _check_length(lines: Mapping[str, int], workers: int) -> None:
+def _check_length(lines: Mapping[str, int], cores: int) -> None:
     for name, count in lines.items():
         limits.RUN_LINES.check(count, name)
-    seconds = max(sum(lines.values()) / workers, *lines.values()) / LINES_PER_HOST_SECOND
+    seconds = max(sum(lines.values()) / cores, *lines.values()) / LINES_PER_HOST_SECOND
     if seconds > LONG_RUN_SECONDS:
         length = f"{seconds / 3600:.0f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
         warn(f"this run moves {sum(lines.values()):.2g} cache lines, and will take about {length}")

@@ -1,0 +1,150 @@
+"""A baseline: a run's options and numbers, as a JSON file that diffs well."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from archmodel.errors import InputError, check_version, place
+from archmodel.files import atomic_text
+from archmodel.machine.keys import flatten
+from archmodel.results.result import Result
+from archmodel.results.storage import dumps, read_json
+
+FORMAT = "archmodel-baseline"
+VERSION = 1
+DEFAULT_TIME_TOLERANCE = 0.001
+
+_TIMES = ("time_us", "gemm_us", "speedup")
+_COUNTS = (
+    "dram_read_bytes",
+    "dram_write_bytes",
+    "dram_update_bytes",
+    "dram_requests",
+    "link_bytes",
+    "wire_bytes",
+)
+_MAX_KEYS_NAMED = 4
+
+
+class Options(BaseModel):
+    """Arguments of `replay`. Files are relative to the baseline's folder."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    trace: str | None = None
+    gemm: str | None = None
+    gpus: int | None = None
+    tile: str | None = None
+    dtype: str | None = None
+    config: str | None = None
+    overrides: dict[str, Any] = {}
+    schemes: list[str] = []
+    collective: str | None = None
+    all_gpus: bool = False
+    independent: bool = False
+    player_mhz: float | None = None
+    request_bytes: int | None = None
+
+
+class Baseline(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    options: Options
+    time_tolerance: float = Field(ge=0, allow_inf_nan=False)
+    metrics: dict[str, int | float | None]  # by SCHEME.METRIC
+    archmodel: str
+    trace_hash: str
+    config: dict[str, Any]
+
+
+class Difference(NamedTuple):
+    scheme: str
+    metric: str
+    old: float
+    new: float
+    change: float  # a fraction of `old`
+    ok: bool
+
+
+def record(result: Result, options: Options, time_tolerance: float) -> Baseline:
+    return Baseline(
+        options=options,
+        time_tolerance=time_tolerance,
+        metrics=dict(_metrics(result)),
+        archmodel=result.provenance["version"],
+        trace_hash=result.provenance["trace"]["hash"],
+        config=dict(flatten(result.provenance["config"])),
+    )
+
+
+def _metrics(result: Result) -> Iterator[tuple[str, Any]]:
+    """The summary's for one GPU; traffic and the tracker's summed over those simulated."""
+    compared = result.summary["speedup"].notna().any()
+    names = [name for name in (*_TIMES, *_COUNTS) if compared or name != "speedup"]
+    for row in result.summary.to_dict("records"):
+        yield from ((f"{row['scheme']}.{name}", row[name]) for name in names)
+    traffic = result.traffic.groupby(["scheme", "source", "op"], sort=False)["bytes"].sum()
+    for (scheme, source, op), count in traffic[traffic > 0].to_dict().items():
+        yield f"{scheme}.{source}.{op}_bytes", count
+    if "tracker" in result.tables:
+        tracking = result.tracker[result.tracker["size_bytes"] > 0]
+        totals = tracking.groupby("scheme", sort=False)[["peak_entries", "triggers", "spills"]]
+        for scheme, counts in totals.sum().to_dict("index").items():
+            yield from ((f"{scheme}.tracker.{name}", count) for name, count in counts.items())
+
+
+def compare(old: Baseline, new: Baseline) -> Iterator[Difference]:
+    """Counts must be equal and times close. What either side lacks is NaN, which never passes."""
+    for name in old.metrics | new.metrics:
+        scheme, _, metric = name.partition(".")
+        before, after = (_number(side.metrics.get(name)) for side in (old, new))
+        change = (after - before) / before if before else after and math.inf * after
+        tolerance = new.time_tolerance if metric in _TIMES else 0
+        yield Difference(scheme, metric, before, after, change, abs(change) <= tolerance)
+
+
+def _number(value: float | None) -> float:
+    return math.nan if value is None or not abs(value) < 1e300 else value
+
+
+def cause(old: Baseline, new: Baseline) -> str:
+    """Why the numbers differ, as far as the two records tell."""
+    causes = ["the trace changed"] if old.trace_hash != new.trace_hash else []
+    keys = [
+        f"{key}: {old.config[key]} -> {value}"
+        for key, value in new.config.items()
+        if key != "name" and old.config.get(key, value) != value
+    ]
+    if keys:
+        more = len(keys) - _MAX_KEYS_NAMED
+        named = ", ".join(keys[:_MAX_KEYS_NAMED]) + f", and {more} more keys" * (more > 0)
+        causes.append(f"the config changed ({named})")
+    for name in ("schemes", "collective", "all_gpus", "independent"):
+        if getattr(old.options, name) != getattr(new.options, name):
+            causes.append(f"the option {name} changed")
+    if old.archmodel != new.archmodel:
+        causes.append(f"the model changed (version {old.archmodel} -> {new.archmodel})")
+    return "; ".join(causes) or "the model changed (its inputs are as recorded)"
+
+
+def write(baseline: Baseline, path: Path) -> None:
+    document = {"format": FORMAT, "version": VERSION} | baseline.model_dump(exclude_defaults=True)
+    with atomic_text(path) as file:
+        file.write(dumps(document, indent=2) + "\n")
+
+
+def read(path: Path) -> Baseline:
+    document = read_json(path)
+    with place(path):
+        if document.pop("format", None) != FORMAT:
+            raise InputError(f"not an archmodel baseline: its `format` is not {FORMAT!r}")
+        check_version("baseline", document.pop("version", None), VERSION)
+        try:
+            return Baseline.model_validate(document)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            key = ".".join(map(str, fault["loc"][:2]))
+            raise InputError(f"{key}: {fault['msg'].lower()}") from None

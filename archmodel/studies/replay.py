@@ -1,0 +1,184 @@
+"""`archmodel replay`: one workload on one machine, under several schemes."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from archmodel import limits
+from archmodel.collectives.program import Program
+from archmodel.errors import InputError, NotApplicableError, did_you_mean
+from archmodel.files import PathLike, shipped
+from archmodel.machine import Machine, load_machine
+from archmodel.machine.loading import DEFAULT_PRESET
+from archmodel.plan import Plan
+from archmodel.results import Result, provenance
+from archmodel.results.overlap import add_overlap_columns
+from archmodel.results.tables import REFERENCE_SCHEME, gemm_us
+from archmodel.schemes import SCHEMES, build_plan, default_schemes
+from archmodel.studies.inputs import open_trace
+from archmodel.studies.simulate import RunOptions, result_of, run_plans, run_requests
+from archmodel.trace.model import Trace
+from archmodel.trace.requests import RequestTrace
+from archmodel.units import parse_shape
+from archmodel.workloads.gemm import gemm_trace
+
+COLLECTIVES = ("all-reduce", "reduce-scatter", "all-gather", "all-to-all", "none")
+EVERY_SCHEME = "all"
+_GEMM_ALONE = "gemm alone"
+
+
+def replay(
+    trace: PathLike | Trace | RequestTrace | None = None,
+    *,
+    gemm: str | Sequence[int] | None = None,
+    gpus: int | None = None,
+    tile: str | Sequence[int] | None = None,
+    dtype: str | None = None,
+    config: PathLike | Machine = DEFAULT_PRESET,
+    overrides: Mapping[str, Any] | None = None,
+    schemes: str | Sequence[str] | None = None,
+    collective: PathLike | Program | None = None,
+    all_gpus: bool = False,
+    independent: bool = False,
+    player_mhz: float | None = None,
+    request_bytes: int | None = None,
+    **run: Unpack[RunOptions],
+) -> Result:
+    """Simulate a trace, or one GPU's `gemm`, and its collective under each of `schemes`.
+
+    The arguments are the options of `archmodel replay`. `overrides` maps dotted config keys to
+    values. Further keywords are `audit`, `commands`, `export`, `export_format`, `jobs`,
+    `progress` and `policy`.
+    """
+    if (trace is None) == (gemm is None):
+        raise InputError("give either --trace FILE or --gemm MxNxK; try --trace fc2_8way.h5")
+    if gpus is not None:
+        if gpus < 1:
+            raise InputError(f"--gpus {gpus}: must be at least 1")
+        limits.GPUS.check(gpus)
+    machine = load_machine(config, overrides)
+    shape = parse_shape(tile, "tile") if tile is not None else None
+    path = find_trace(trace) if isinstance(trace, str | os.PathLike) else None
+    workload: Any = trace
+    if path:
+        reading = {"player_mhz": player_mhz, "request_bytes": request_bytes}
+        workload = open_trace(path, machine, gpus=gpus, dtype=dtype, tile=shape, **reading)
+    elif gemm is not None:
+        workload = gemm_trace(
+            *parse_shape(gemm), gpus=gpus or 1, dtype=dtype or "fp16", tile=shape, machine=machine
+        )
+    names = _scheme_names(schemes)
+
+    if isinstance(workload, RequestTrace):
+        alone = names in ([], [REFERENCE_SCHEME], [EVERY_SCHEME]) and collective in (None, "none")
+        if not alone or independent or (gpus or 1) > 1 or run.get("policy"):
+            raise InputError(
+                f"{path or workload.name}: a request trace goes straight to one GPU's DRAM; "
+                "it takes no scheme, collective or GPU count"
+            )
+        runs = run_requests(machine, workload.batches(machine.dram), **run)
+        return result_of(runs, provenance("replay", machine, trace=_describe(workload, path)))
+
+    workload = replace(workload, gpus=gpus or workload.gpus)
+    chosen = _collective(collective, workload.gpus)
+    plans, skipped = _plans(names, workload, machine, chosen, all_gpus, independent)
+    options = {
+        "schemes": list(plans),
+        "collective": chosen if isinstance(chosen, str) else chosen.name,
+        "gpus": workload.gpus,
+        "all_gpus": all_gpus,
+        "independent": independent,
+    }
+    origin = provenance(
+        "replay", machine, trace=_describe(workload, path), options=options, skipped=skipped
+    )
+    result, alone_us = _run(plans, workload, origin, run)
+    add_overlap_columns(result, alone_us, independent=independent)
+    return result
+
+
+def find_trace(name: PathLike) -> Path:
+    """The file itself or, for a bare name that is not here, the shipped trace."""
+    path = Path(name).expanduser()
+    if os.path.lexists(path) or path.name != os.fspath(name):
+        return path
+    traces = {file.name: file for file in sorted(shipped("traces").glob("*.h5"))}
+    if path.name not in traces:
+        hint = did_you_mean(path.name, traces)
+        raise InputError(f"{path}: no such file, here or among the shipped traces{hint}")
+    return traces[path.name]
+
+
+def _describe(workload: Trace | RequestTrace, path: Path | None) -> dict[str, Any]:
+    facts = {"name": workload.name, "path": path and str(path), "hash": workload.content_hash()}
+    if isinstance(workload, RequestTrace):
+        return facts | {"format": workload.format}
+    gemms = [kernel.gemm for kernel in workload.kernels if kernel.gemm]
+    shapes = [f"{g.m}x{g.n}x{g.k} {g.dtype}, tile {'x'.join(map(str, g.tile))}" for g in gemms]
+    return facts | {"kernels": len(workload.kernels), "gemms": shapes}
+
+
+def _scheme_names(schemes: str | Sequence[str] | None) -> list[str]:
+    texts = [schemes] if isinstance(schemes, str) else schemes or []
+    names = [name.strip().lower() for text in texts for name in text.split(",")]
+    for name in names:
+        if name not in (*SCHEMES, EVERY_SCHEME):
+            hint = did_you_mean(name, (*SCHEMES, EVERY_SCHEME))
+            raise InputError(f"unknown scheme {name!r}{hint}")
+    return list(dict.fromkeys(names))
+
+
+def _collective(collective: PathLike | Program | None, gpus: int) -> str | Program:
+    if collective is None:
+        return "all-reduce" if gpus > 1 else "none"
+    if isinstance(collective, Program):
+        return collective
+    name = os.fspath(collective).strip().lower().replace("_", "-")
+    if name in COLLECTIVES:
+        if gpus == 1 and name != "none":
+            raise InputError(f"{name} needs at least two GPUs; give --gpus")
+        return name
+    if Path(collective).suffix or os.path.lexists(collective):
+        from archmodel.collectives import msccl_xml
+
+        return msccl_xml.read(collective)
+    raise InputError(f"unknown collective {name!r}{did_you_mean(name, COLLECTIVES)}")
+
+
+def _plans(
+    names: list[str],
+    trace: Trace,
+    machine: Machine,
+    collective: str | Program,
+    all_gpus: bool,
+    independent: bool,
+) -> tuple[dict[str, Plan], dict[str, str]]:
+    """A plan for each scheme, and the reason for each that does not apply and was not named."""
+    wanted = SCHEMES if EVERY_SCHEME in names else names or default_schemes(collective, independent)
+    plans, skipped = {}, {}
+    for name in wanted:
+        try:
+            plans[name] = build_plan(
+                name, trace, machine, collective, all_gpus=all_gpus, independent=independent
+            )
+        except NotApplicableError as error:
+            if name in names or name == REFERENCE_SCHEME:
+                raise NotApplicableError(f"{name}: {error}") from None
+            skipped[name] = str(error)
+    return plans, skipped
+
+
+def _run(
+    plans: dict[str, Plan], trace: Trace, origin: dict[str, Any], options: RunOptions
+) -> tuple[Result, float]:
+    """The schemes' result, and the GEMM's time alone: serial's, or else from a run of its own."""
+    if REFERENCE_SCHEME in plans:
+        runs = run_plans(plans, **options)
+        return result_of(runs, origin), gemm_us(runs[REFERENCE_SCHEME])
+    machine = next(iter(plans.values())).machine
+    alone = {_GEMM_ALONE: build_plan(REFERENCE_SCHEME, trace, machine, "none")}
+    runs = run_plans(plans, alone, **options)
+    alone_us = gemm_us(runs.pop(_GEMM_ALONE))
+    return result_of(runs, origin), alone_us

@@ -1,14 +1,60 @@
 """Config sections for the knobs of the overlap schemes."""
 
-from archmodel.machine.section import Section
+from pydantic import Field, PositiveInt
+
+from archmodel.machine.section import Section, Size
 
 
 class T3(Section):
+    stagger: bool = True
+    """Whether each GPU produces the chunks in the order in which it must send them."""
+    op_and_store: bool = True
+    """Whether stores add into memory. If not, they are staged and the DMA engine sums them."""
+    bypass_cache: bool = True
+    """Whether the output bypasses the cache. If not, cache atomics replace the near-bank adders."""
     clear_output: bool = False
     """Charge for zeroing the output, which adding into memory needs."""
+
+
+class Chunked(Section):
+    chunks: int = Field(4, ge=1, le=1024)
+    """Launches that the GEMM is cut into; at most one for each row of tiles."""
+
+
+class CuSplit(Section):
+    units: int | None = Field(None, ge=1)
+    """Compute units reserved for the collective; if not set, a fifth of them, but no more than
+    `collective.channels`."""
+    chunks: int | None = Field(None, ge=1, le=1024)
+    """Pieces in which the collective follows the GEMM; one for each wave if not set."""
+
+
+class CopyEngine(Section):
+    chunks: int = Field(4, ge=1, le=1024)
+    """As `chunked.chunks`."""
+
+
+class Fused(Section):
+    block: Size = 128 << 10
+    """Bytes behind one flag, rounded to whole tiles: what is summed, or gathered, at once."""
+
+
+class Mc2(Section):
+    tiles: tuple[PositiveInt, ...] | None = Field(None, min_length=1, max_length=1024)
+    """Rows of each tile, in order; chosen by MC2's rule if not set. They add up to M for an
+    all-reduce, and to one GPU's share of M for the other collectives."""
+    short_tile: int | None = Field(None, ge=1)
+    """Rows of the short tile from which the rule starts; searched for if not set."""
+    contention: float = Field(1.15, ge=1, le=10)
+    """The rule's allowance for the two parts slowing each other. It only chooses the tiles."""
 
 
 class SchemeSections(Section):
     """One section a scheme. `Machine` inherits them."""
 
     t3: T3 = T3()
+    chunked: Chunked = Chunked()
+    cu_split: CuSplit = CuSplit()
+    copy_engine: CopyEngine = CopyEngine()
+    fused: Fused = Fused()
+    mc2: Mc2 = Mc2()

@@ -14,7 +14,7 @@ from archmodel.errors import InputError, warn
 from archmodel.files import Block, PathLike, plain_suffix, read_blocks, read_lines
 from archmodel.trace import request_formats as formats
 from archmodel.trace.request_formats import GAP, Format
-from archmodel.trace.requests import READ, RECORD, WRITE, RequestTrace
+from archmodel.trace.requests import MAX_ADDRESS, READ, RECORD, WRITE, RequestTrace
 
 if TYPE_CHECKING:
     from archmodel.machine.dram import Dram
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 Columns = dict[str, NDArray[np.int64]]
 
 _MAX_TITLE_LINES = 10
-_MAX_ADDRESS = (1 << 63) - (1 << 20)  # a request's last byte must fit a signed word too
 _NO_REQUEST = re.compile(rf"^(?:{GAP}*(?:(?:#|//).*)?|[ \t]*;.*)$", re.MULTILINE)
 _HEADINGS = {"addr": "address", "cycle": "cycle", "time": "cycle"}
 _HBM_PSEUDO_CHANNELS, _HBM_GROUPS_PER_STACK = 2, 4
@@ -152,7 +151,7 @@ class _Parser:
         columns = {}
         for field, words in zip(self.format.fields, zip(*rows, strict=True), strict=False):
             values = list(map(field.read, words))
-            if (largest := max(values)) > _MAX_ADDRESS:
+            if (largest := max(values)) > MAX_ADDRESS:
                 place = self._place(values.index(largest))
                 raise InputError(f"{place}: the {field.name} is too large for 63 bits")
             columns[field.name] = np.array(values, np.int64)

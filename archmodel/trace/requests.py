@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from archmodel import limits
 
 READ, WRITE, UPDATE = range(3)
+MAX_ADDRESS = (1 << 63) - (1 << 20)  # a request's last byte must fit a signed word too
 
 # One burst, which may enter its controller from DRAM cycle `cycle` on. Requests enter in order.
 REQUEST = np.dtype([(name, np.int64) for name in ("address", "op", "cycle")])

@@ -1,0 +1,117 @@
+"""Open a trace of any format, ours or another tool's, by what the file holds."""
+
+import itertools
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+
+from archmodel.errors import InputError, place
+from archmodel.files import PathLike, plain_suffix, read_lines
+from archmodel.machine import Machine
+from archmodel.trace import accelsim, gemm_list, hdf5, request_hdf5
+from archmodel.trace.checks import MAX_ROWS
+from archmodel.trace.model import Kernel, Trace
+from archmodel.trace.request_text import read_requests
+from archmodel.trace.requests import RequestTrace
+from archmodel.workloads.gemm import gemm_kernels, gemm_trace
+
+_HEAD_LINES = 100
+
+
+def open_trace(
+    path: PathLike,
+    machine: Machine,
+    *,
+    gpus: int | None = None,
+    dtype: str | None = None,
+    tile: Sequence[int] | None = None,
+    player_mhz: float | None = None,
+    request_bytes: int | None = None,
+) -> Trace | RequestTrace:
+    """`gpus`, `dtype` and `tile` are for lists of GEMMs, and the other two for DRAMSys traces."""
+    kind = _recognise(path)
+    shaping = {"--gpus": gpus, "--dtype": dtype, "--tile": tile}
+    timing = {"--player-mhz": player_mhz, "--request-bytes": request_bytes}
+    trace: Trace | RequestTrace
+    if kind == "gemms":
+        trace, unused = _gemms(path, machine, gpus or 1, dtype or "fp16", tile), timing
+    elif kind == "requests":
+        trace = read_requests(
+            path, machine.dram, player_mhz=player_mhz, request_bytes=request_bytes
+        )
+        unused = shaping
+    else:
+        trace, unused = _READERS[kind](path), shaping | timing
+    if gpus == getattr(trace, "gpus", 1):
+        unused.pop("--gpus", None)
+    if given := [flag for flag, value in unused.items() if value is not None]:
+        use = "--gemm or a list of GEMMs" if given[0] in shaping else "a DRAMSys trace"
+        raise InputError(f"{path}: {given[0]} does not apply to this trace; it is for {use}")
+    return trace
+
+
+def save_trace(trace: Trace | RequestTrace, path: PathLike) -> None:
+    if isinstance(trace, RequestTrace):
+        request_hdf5.write_requests(trace, path)
+    else:
+        hdf5.write_trace(trace, path)
+
+
+_READERS: dict[str, Callable[[PathLike], Trace | RequestTrace]] = {
+    "wavefronts": hdf5.read_trace,
+    "stored requests": request_hdf5.read_stored_requests,
+    "kernel": accelsim.read_kernel,
+    "kernel list": accelsim.read_kernel_list,
+}
+
+
+def _recognise(path: PathLike) -> str:
+    file = Path(path)
+    if file.exists() and not file.is_file():
+        cause = "a folder; name a file in it" if file.is_dir() else "a pipe; save it to a file"
+        raise InputError(f"{path}: it is {cause}")
+    if file.is_file() and _is_hdf5(file):
+        return "stored requests" if request_hdf5.holds_requests(path) else "wavefronts"
+    if plain_suffix(path) == ".tracez":
+        raise InputError(f"{path}: Accel-Sim's .tracez format is not read; use .traceg")
+    with warnings.catch_warnings(action="ignore"):  # the reader will say it again
+        head = [line for _, line in itertools.islice(read_lines(path), _HEAD_LINES)]
+    if accelsim.is_kernel(head):
+        return "kernel"
+    if gemm_list.is_gemm_list(head):
+        return "gemms"
+    return "kernel list" if accelsim.is_kernel_list(head) else "requests"
+
+
+def _is_hdf5(file: Path) -> bool:
+    """A binary or empty file that is named like one counts, so that the error is about HDF5."""
+    try:
+        with file.open("rb") as stream:
+            start = stream.read(512)
+        named = file.suffix.lower() in (".h5", ".hdf5") and (b"\0" in start or not start)
+        return named or start.startswith(b"\x89") or h5py.is_hdf5(file)
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror or 'cannot be read'}") from None
+
+
+def _gemms(
+    path: PathLike, machine: Machine, gpus: int, dtype: str, tile: Sequence[int] | None
+) -> Trace:
+    """One after another, each on matrices of its own."""
+    kernels: list[Kernel] = []
+    start = rows = 0
+    for listed in gemm_list.read_gemm_list(path):
+        with place(listed.place):
+            options = {"gpus": gpus, "dtype": listed.dtype or dtype, "batch": listed.batch}
+            gemm = gemm_trace(*listed.shape, tile=tile, machine=machine, **options).kernels[0].gemm
+            assert gemm
+            first, *others = gemm_kernels(gemm, chunks=gpus, start=start)
+            rows += sum(len(kernel.accesses) for kernel in (first, *others))
+            if rows > MAX_ROWS:
+                raise InputError(f"the limit for a trace is {MAX_ROWS:,} accesses; split the list")
+        kernels += (replace(first, name=listed.name), *others)
+        start = max(kernel.end_address for kernel in (first, *others))
+    return Trace(Path(path).name, tuple(kernels), gpus, {"format": "gemm list"})

@@ -1,0 +1,94 @@
+"""Read a list of GEMMs from a CSV file, SCALE-Sim's topologies included."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from archmodel.csvtable import Header, Row, find_header, read_rows
+from archmodel.errors import InputError, warn
+from archmodel.files import PathLike, read_text
+from archmodel.trace.checks import MAX_KERNELS
+
+_GEMM = ("m", "n", "k")
+_CONVOLUTION = (
+    "ifmap_height",
+    "ifmap_width",
+    "filter_height",
+    "filter_width",
+    "channels",
+    "filters",
+    "stride",
+)
+_OPTIONAL = ("name", "batch", "dtype", "sparsity")
+_ALIASES = {
+    **dict.fromkeys(("layer", "layer_name", "l"), "name"),
+    **dict.fromkeys(("num_filter", "num_filters"), "filters"),
+    **dict.fromkeys(("data_type", "precision"), "dtype"),
+    "strides": "stride",
+    "batch_size": "batch",
+}
+_SPARSITY = re.compile(r"(\d+):(\d+)")
+
+
+class ListedGemm(NamedTuple):
+    place: str  # "FILE, line N"
+    name: str
+    shape: tuple[int, int, int]
+    batch: int
+    dtype: str | None
+
+
+def is_gemm_list(head: Sequence[str]) -> bool:
+    return _header(head) is not None
+
+
+def read_gemm_list(path: PathLike) -> list[ListedGemm]:
+    lines = read_text(path).split("\n")
+    header = _header(lines)
+    if not header:
+        raise InputError(f"{path}: no header line names the columns M, N and K")
+    is_gemm = set(_GEMM) <= set(header.columns)
+    known = {"", *_OPTIONAL, *(_GEMM if is_gemm else _CONVOLUTION)}
+    if "name" not in header.columns and header.columns[0] not in known:
+        header.columns[0] = "name"
+    if unknown := [column for column in header.columns if column not in known]:
+        warn(f"{path}, line {header.line}: ignored columns: {', '.join(unknown)}")
+    # SCALE-Sim lets a row state its N:M sparsity without a heading for it.
+    rows = read_rows(path, lines, header, is_spare=_SPARSITY.fullmatch)
+    if len(rows) > MAX_KERNELS:
+        raise InputError(f"{path}: {len(rows):,} GEMMs; the limit is {MAX_KERNELS:,}")
+    for number, line in enumerate(lines[header.line :], header.line + 1):
+        if (ratio := re.search(r"[,;\t]\s*(\d+):(\d+)\W*$", line)) and ratio[1] != ratio[2]:
+            warn(f"{path}, line {number}: sparsity is not modelled; all GEMMs run dense")
+            break
+    return [_listed(row, index, is_gemm) for index, row in enumerate(rows)]
+
+
+def _header(lines: Sequence[str]) -> Header | None:
+    return find_header(lines, _GEMM, _ALIASES) or find_header(lines, _CONVOLUTION, _ALIASES)
+
+
+def _listed(row: Row, index: int, is_gemm: bool) -> ListedGemm:
+    name = row.cells.get("name") or f"gemm {index}"
+    batch = _size(row, "batch") if row.cells.get("batch") else 1
+    dtype = row.cells.get("dtype", "").lower() or None
+    if is_gemm:
+        m, n, k = (_size(row, column) for column in _GEMM)
+        return ListedGemm(row.place, name, (m, n, k), batch, dtype)
+    # A convolution, unrolled (im2col) with SCALE-Sim's rounding. Its batch shares the filters.
+    height, width, filter_height, filter_width, channels, filters, stride = (
+        _size(row, column) for column in _CONVOLUTION
+    )
+    if filter_height > height or filter_width > width:
+        raise InputError(f"{row.place}: the filter is larger than the input")
+    down = -((filter_height - height) // stride) + 1
+    across = -((filter_width - width) // stride) + 1
+    groups = channels if "DP" in name else 1  # SCALE-Sim's mark of a depthwise layer
+    k = filter_height * filter_width * channels // groups
+    return ListedGemm(row.place, name, (batch * down * across, filters, k), groups, dtype)
+
+
+def _size(row: Row, column: str) -> int:
+    if (size := row.integer(column)) < 1:
+        raise InputError(f"{row.place}: {column} is {size}; it must be at least 1")
+    return size

@@ -83,6 +83,10 @@ class Operation(NamedTuple):
     b: TileIndex
     c: TileIndex
 
+    @property
+    def flops(self) -> int:
+        return 2 * self.rows.size * self.inner.size * self.columns.size
+
     def block(self, name: str) -> tuple[Span, Span]:
         """The rows and columns that it touches of matrix `name`."""
         box = self.rows, self.inner, self.columns

@@ -1,0 +1,1 @@
+"""Plans for a distributed matmul: `sliced`, and the `dtensor` baseline."""

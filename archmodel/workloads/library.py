@@ -27,9 +27,10 @@ def choose_tile(
     blas = machine.blas
     gemm = replace(gemm, cluster=1 if gemm.order == "row-major" else blas.cluster)
     best = _fastest(gemm, machine, blas.tiles, chunks, 1)
-    if tile_count(best) >= machine.compute.units:
+    fills_units = tile_count(best) >= machine.compute.units
+    if fills_units and gemm.m >= best.tile[0] and gemm.n >= best.tile[1]:
         return best
-    most_parts = blas.max_split_k if may_split else 1
+    most_parts = blas.max_split_k if may_split and not fills_units else 1
     return _fastest(gemm, machine, blas.tiles + blas.skinny_tiles, chunks, most_parts)
 
 
@@ -59,7 +60,10 @@ def _dividing_height(height: int, m: int, chunks: int) -> int:
 
 
 def estimate_us(gemm: Gemm, machine: "Machine") -> float:
-    """Whole waves of tiles, each as slow as its matrix pipe, its loads or their latency."""
+    """Whole waves of tiles, each as slow as its matrix pipe, its loads or their latency.
+
+    DRAM's time is a floor. Of the tiles that reach it, the library's first is taken.
+    """
     compute, cache = machine.compute, machine.cache
     tile_m, tile_n, tile_k = gemm.tile
     element = DTYPE_BYTES[gemm.dtype]
@@ -84,6 +88,8 @@ def estimate_us(gemm: Gemm, machine: "Machine") -> float:
     stored = element if gemm.split_k == 1 else PARTIAL_SUM_BYTES
     tile_us = latency_us + steps * step_us + height * width * stored / unit_bytes_per_us
     time_us = ceil_div(workgroups, compute.units) * tile_us
+    operand_bytes = gemm.batch * (gemm.m + gemm.n) * gemm.k * element
+    time_us = max(time_us, operand_bytes / machine.dram.peak_gb_per_s / 1000)
     if gemm.split_k > 1:
         summed_bytes = gemm.batch * gemm.m * gemm.n * (gemm.split_k * stored + element)
         time_us += compute.launch_ns / 1000 + latency_us + summed_bytes / cache_bytes_per_us

@@ -7,7 +7,7 @@ from fractions import Fraction
 from archmodel.errors import InputError
 
 _PREFIXES = "kmgt"
-_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)(b?)|b)?\s*", re.IGNORECASE)
+_SIZE = re.compile(r"\s*(\d{1,24}(?:\.\d{1,24})?)\s*(?:([kmgt])(i?)(b?)|b)?\s*", re.IGNORECASE)
 _SHAPE_SEPARATOR = re.compile("[xX,*\N{MULTIPLICATION SIGN}]")
 
 

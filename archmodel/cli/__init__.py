@@ -1,7 +1,11 @@
 """The `archmodel` command. Each subcommand is a module here, imported when it is called."""
 
 import importlib
+import signal
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import click
@@ -43,7 +47,7 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _kill_as_interrupt():
             warnings.simplefilter("default", ArchmodelWarning)
             warnings.showwarning = _show_warning
             try:
@@ -58,16 +62,39 @@ class _Commands(click.Group):
                 _fail(error, EXIT_FAILED)
             except MemoryError:
                 _fail("this computer has run out of memory; try --jobs 1", EXIT_FAILED)
+            except BrokenPipeError:  # `| head`; click ends quietly
+                raise
+            except OSError as error:
+                place = f"{error.filename}: " if error.filename else ""
+                _fail(f"{place}{error.strerror or error}", EXIT_BAD_INPUT)
             except KeyboardInterrupt:
                 _fail("interrupted", EXIT_INTERRUPTED)
 
 
+@contextmanager
+def _kill_as_interrupt() -> Iterator[None]:
+    """`kill` then unwinds as Ctrl-C does, which removes unfinished outputs."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"warning: {message}", err=True)
+    click.echo(printable(f"warning: {message}"), err=True)
+
+
+def printable(text: str) -> str:
+    """Names from users' files must not steer the terminal, nor fail to encode."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def _fail(message: object, status: int) -> NoReturn:
-    click.echo(f"error: {message}", err=True)
+    click.echo(printable(f"error: {message}"), err=True)
     raise click.exceptions.Exit(status)
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from archmodel.cli import EXIT_FAILED
+from archmodel.cli import EXIT_FAILED, printable
 from archmodel.units import format_size
 
 if TYPE_CHECKING:
@@ -79,11 +79,11 @@ def _console() -> Console:
 
 
 def say(text: str = "", style: str | None = None) -> None:
-    _console().print(text, style=style)
+    _console().print(printable(text), style=style)
 
 
 def note(text: str) -> None:
-    click.echo(text, err=True)
+    click.echo(printable(text), err=True)
 
 
 def print_table(
@@ -123,7 +123,7 @@ def format_cell(value: Any, style: Format | None = None) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return "-"
     if isinstance(value, str) and not callable(style):
-        return value
+        return printable(value)
     if style:
         return style(value) if callable(style) else format(value, style)
     if isinstance(value, bool) or not isinstance(value, numbers.Real):

@@ -1,0 +1,67 @@
+"""The manual is true: its commands parse, its links resolve, and marked pages run."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+
+from archmodel.cli import COMMANDS, main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXECUTED = [page for page in PAGES if "\n<!-- executed -->\n" in page.read_text()]
+BLOCK = re.compile(r"(<!-- not run -->\s*)?^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+FILE_NAME = re.compile(r"# ([\w-]+\.\w+)\n")
+PROGRAMS = ("archmodel", "scripts/run")
+
+
+def commands_in(text):
+    """The words of each command, and the exit status that its comment gives."""
+    for line in text.replace("\\\n", " ").splitlines():
+        if words := shlex.split(line.removeprefix("$ "), comments=True):
+            status = re.search(r"# exits (\d+)", line)
+            yield words, int(status[1]) if status else 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_and_their_options_exist(page):
+    for _, language, text in BLOCK.findall(page.read_text()):
+        for (program, *arguments), _ in commands_in(text) if language == "sh" else ():
+            if program in PROGRAMS and not arguments[0].startswith("-"):
+                assert arguments[0] in COMMANDS
+                parameters = main.get_command(None, arguments[0]).params
+                known = {flag for p in parameters for flag in (*p.opts, *p.secondary_opts)}
+                used = {word.partition("=")[0] for word in arguments if word.startswith("--")}
+                assert used <= known | {"--help"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_resolve(page):
+    targets = re.findall(r"\]\((?!\w+:)([^)#]+)[^)]*\)", BLOCK.sub("", page.read_text()))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", EXECUTED, ids=lambda page: page.name)
+def test_a_marked_page_runs(page, cli):
+    names = {"__name__": "__main__"}
+    for skipped, language, text in BLOCK.findall(page.read_text()):
+        if skipped:
+            continue
+        if file := FILE_NAME.match(text):
+            Path(file[1]).write_text(text)
+        elif language == "python":
+            Path("snippet.py").write_text(text)
+            names = runpy.run_path("snippet.py", names, "__main__")
+        elif language == "sh":
+            for (program, *arguments), status in commands_in(text):
+                assert program in PROGRAMS
+                run = cli(*arguments)
+                assert run.exit_code == status, run.output
+
+
+def test_the_generated_tables_are_current():
+    pages = runpy.run_path(str(ROOT / "scripts" / "doc_tables.py"))["pages"]()
+    stale = [path.name for path, text in pages.items() if path.read_text() != text]
+    assert not stale, "run scripts/regenerate docs"

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from archmodel.errors import InputError, warn
 from archmodel.files import PathLike, read_text
+from archmodel.machine.dram import Timing
 from archmodel.machine.section import is_power_of_two
 
 # Our timing, DRAMsim3's key, and the value that DRAMsim3 takes when the key is absent or empty.
@@ -35,7 +36,6 @@ _REFRESH = {
     "RANK_LEVEL_SIMULTANEOUS": "all-bank",
     "BANK_LEVEL_STAGGERED": "per-bank",
 }
-_MAX_VALUE = 1 << 30
 
 
 def read_ini(path: PathLike) -> dict[str, Any]:
@@ -51,7 +51,9 @@ def read_ini(path: PathLike) -> dict[str, Any]:
         "address_map": _address_map(ini),
         "address_hash": "none",
     }
-    timing = {ours: ini.whole("timing", key, default, low=0) for ours, key, default in _TIMINGS}
+    timing = {
+        ours: ini.whole("timing", key, default, *_range(ours)) for ours, key, default in _TIMINGS
+    }
     # DRAMsim3 has no op-and-store; as in T3, it takes two column slots of its bank group.
     timing["ccd_wl"] = 2 * max(timing["ccd_l"], dram["burst_cycles"])
     if dram["refresh"] == "per-bank":
@@ -60,6 +62,12 @@ def read_ini(path: PathLike) -> dict[str, Any]:
         timing["refi"] = ini.whole("timing", "tREFIb", 1950) * banks
     ini.report()
     return {"base": "t3-paper", "dram": dram | {"timing": timing}}
+
+
+def _range(timing: str) -> tuple[int, int]:
+    """Checked here, so that an error has the file's own key and line."""
+    low, high = Timing.model_fields[timing].metadata
+    return low.ge, high.le
 
 
 def _geometry(ini: "_Ini") -> dict[str, Any]:
@@ -140,10 +148,10 @@ class _Ini:
             self.fail(section, key, f"is {text[:40]!r}, not a number above 0")
         return float(text)
 
-    def whole(self, section: str, key: str, default: int, low: int = 1) -> int:
+    def whole(self, section: str, key: str, default: int, low: int = 1, high: int = 1 << 30) -> int:
         text = self.text(section, key, default)
-        if not re.fullmatch(r"\d{1,10}", text, re.ASCII) or not low <= int(text) <= _MAX_VALUE:
-            self.fail(section, key, f"is {text[:40]!r}, not a whole number from {low} to 2^30")
+        if not re.fullmatch(r"\d{1,10}", text, re.ASCII) or not low <= int(text) <= high:
+            self.fail(section, key, f"is {text[:40]!r}, not a whole number from {low} to {high}")
         return int(text)
 
     def power(self, section: str, key: str, default: int) -> int:

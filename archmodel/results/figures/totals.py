@@ -1,0 +1,109 @@
+"""Figures of a whole run's totals, with a row for each scheme."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from archmodel.results.figures.over_time import TIME_LABEL
+from archmodel.results.figures.style import Figure, Fill, Scene, new_figure, plain
+from archmodel.results.tables import OPS
+from archmodel.results.views import RunView
+
+_UNITS = {"GB": 1e9, "MB": 1e6, "kB": 1e3, "bytes": 1}
+_STALLS = {  # greys, so that no cause looks like a source
+    "computing_us": ("computing", Fill("#444444", "")),
+    "memory_us": ("waiting for memory", Fill("#A0A0A0", "")),
+    "communication_us": ("communication", Fill("#E8E8E8", "////")),
+    "idle_us": ("idle", Fill("#FFFFFF", "")),
+}
+_MIN_SPREAD_PERCENT = 5  # so that an even load looks even
+
+
+def traffic(scene: Scene) -> Figure | None:
+    if not (views := scene.having("traffic")):
+        return None
+    rows = pd.concat(view["traffic"] for view in views)
+    by_op = {
+        op: rows[rows["op"] == op].pivot_table("bytes", "scheme", "source", "sum")
+        for op in OPS
+        if rows.loc[rows["op"] == op, "bytes"].sum() > 0
+    }
+    if not by_op:
+        return None
+    largest = max(table.sum(axis=1).max() for table in by_op.values())
+    unit = next((name for name, size in _UNITS.items() if largest >= 2 * size), "bytes")
+    figure = new_figure(1.15 + 0.28 * len(views))
+    panels = figure.subplots(1, len(by_op), sharex=True, sharey=True, squeeze=False)[0]
+    fills = scene.fills_of(rows["source"])
+    for axes, (op, table) in zip(panels, by_op.items(), strict=True):
+        table = table.reindex(index=[view.scheme for view in views], columns=list(fills))
+        totals = _stacked_bars(axes, table.fillna(0) / _UNITS[unit], fills)
+        for row, total in enumerate(totals):
+            label = f"{total:,.0f}" if total >= 100 else f"{total:.3g}"
+            axes.annotate(label, (total, row), (3, 0), textcoords="offset points", va="center")
+        axes.set(xlabel=f"{op.capitalize()}s ({unit})", xlim=(0, 1.25 * largest / _UNITS[unit]))
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    _name_rows(panels[0], views)
+    figure.add_legend(fills)
+    return figure
+
+
+def stalls(scene: Scene) -> Figure | None:
+    if not (views := scene.having("stalls")):
+        return None
+    times_us = pd.DataFrame([view["stalls"][list(_STALLS)].mean() for view in views])
+    fills = dict(_STALLS.values())
+    figure = new_figure(1.05 + 0.28 * len(views))
+    axes = figure.subplots()
+    totals = _stacked_bars(axes, times_us.set_axis(list(fills), axis=1), fills)
+    axes.set(xlabel=TIME_LABEL, xlim=(0, 1.02 * totals.max() or 1))
+    _name_rows(axes, views)
+    figure.add_legend(fills)
+    return figure
+
+
+def channels(scene: Scene) -> Figure | None:
+    if not (views := scene.having("dram")):
+        return None
+    requests = pd.DataFrame(
+        view["dram"].groupby("channel")[["reads", "writes", "updates"]].sum().sum(axis=1)
+        for view in views
+    )
+    percent = (100 * requests.div(requests.mean(axis=1), axis=0)).to_numpy()
+    if not (known := percent[np.isfinite(percent)]).size:
+        return None
+    figure = new_figure(1.35 + 0.28 * len(views))
+    axes = figure.subplots()
+    low = min(known.min(), 100 - _MIN_SPREAD_PERCENT)
+    high = max(known.max(), 100 + _MIN_SPREAD_PERCENT)
+    image = axes.imshow(
+        percent, cmap="viridis", vmin=low, vmax=high, aspect="auto", interpolation="none"
+    )
+    axes.hlines(np.arange(1, len(views)) - 0.5, *axes.get_xlim(), color="white", linewidth=2)
+    axes.set_xlabel("Channel")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 4, 8, 10]))
+    label = "Requests (% of the mean channel's)"
+    figure.colorbar(image, label=label, location="top", shrink=0.5, aspect=30, fraction=0.3)
+    _name_rows(axes, views)
+    return figure
+
+
+def _stacked_bars(axes: Axes, table: pd.DataFrame, fills: dict[str, Fill]) -> np.ndarray:
+    """A bar for each row, of a piece for each column. Returns the bars' lengths."""
+    left = np.zeros(len(table))
+    for label, fill in fills.items():
+        widths = table[label].to_numpy()
+        shown = np.flatnonzero(widths > 0)
+        axes.barh(shown, widths[shown], 0.7, left[shown], **fill.keywords())
+        left = left + widths
+    axes.grid(axis="x")
+    axes.tick_params(axis="y", length=0)
+    return left
+
+
+def _name_rows(axes: Axes, views: Sequence[RunView]) -> None:
+    axes.set_yticks(range(len(views)), [plain(view.scheme) for view in views])
+    axes.set_ylim(len(views) - 0.5, -0.5)

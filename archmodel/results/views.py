@@ -1,0 +1,115 @@
+"""What figures and timelines read from a result: one GPU's part of one scheme's run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from archmodel.errors import InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from archmodel.results.result import Result
+
+# The columns of numbers that are drawn, after those that hold labels.
+_COLUMNS = {
+    "phases": ("phase", "start_us end_us"),
+    "traffic": ("source op", "bytes"),
+    "timeline": ("source", "time_us read_bytes write_bytes update_bytes"),
+    "samples": ("", "time_us threshold tracker_entries queue_occupancy wire_bytes"),
+    "dram": ("", "channel reads writes updates"),
+    "stalls": ("", "computing_us memory_us communication_us idle_us"),
+    "links": ("", "peer payload_bytes wire_bytes busy_us"),
+    "tasks": ("phase source kind", "unit start_us end_us"),
+    "tiles": ("", "workgroup wavefront ready_us"),
+}
+_LARGEST = 1e20  # above any time or count that a run can have
+
+
+@dataclass(frozen=True)
+class RunView:
+    scheme: str
+    gpu: int
+    tables: dict[str, pd.DataFrame]  # every one of _COLUMNS; empty if the result lacks it
+
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        return self.tables[name]
+
+    def intervals(self, most: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The samples merged into at most `most` intervals, and DRAM GB/s by source in each.
+
+        The first has start_us, end_us, queue_occupancy (mean), threshold (last), tracker_entries
+        (peak) and link_gb_per_s.
+        """
+        samples = self["samples"].sort_values("time_us", kind="stable").reset_index(drop=True)
+        length_us = np.diff(samples["time_us"], prepend=0)
+        interval = np.arange(len(samples)) // max(-(-len(samples) // most), 1)
+        samples = samples.assign(length_us=length_us, area=samples["queue_occupancy"] * length_us)
+        merged = samples.groupby(interval).agg(
+            end_us=("time_us", "last"),
+            threshold=("threshold", "last"),
+            tracker_entries=("tracker_entries", "max"),
+            **{name: (name, "sum") for name in ("length_us", "area", "wire_bytes")},
+        )
+        merged["start_us"] = merged["end_us"].shift(fill_value=0)
+        merged = merged[merged["length_us"] > 0].reset_index(drop=True)
+        merged["queue_occupancy"] = merged["area"] / merged["length_us"]
+        merged["link_gb_per_s"] = merged["wire_bytes"] / merged["length_us"] / 1000
+
+        timeline, rates = self["timeline"], {}
+        for source, rows in timeline.groupby("source", sort=False) if len(merged) else ():
+            at = np.minimum(np.searchsorted(merged["end_us"], rows["time_us"]), len(merged) - 1)
+            moved = rows[["read_bytes", "write_bytes", "update_bytes"]].sum(axis=1)
+            rates[source] = np.bincount(at, moved, len(merged)) / merged["length_us"] / 1000
+        return merged, pd.DataFrame(rates, index=merged.index)
+
+
+def views_of(
+    result: "Result", schemes: Sequence[str] = (), gpu: int | None = None
+) -> list[RunView]:
+    """A view for each scheme and simulated GPU, or only for the given ones."""
+    tables = {name: _checked(result, name) for name in _COLUMNS}
+    parts = {
+        name: dict(iter(table.groupby(["scheme", "gpu"], sort=False)))
+        for name, table in tables.items()
+    }
+    keys = list(dict.fromkeys(key for name in ("dram", *parts) for key in parts[name]))
+    names = list(dict.fromkeys(scheme for scheme, _ in keys))
+    for scheme in schemes:
+        if scheme not in names:
+            raise InputError(f"the result has no scheme {scheme!r}{did_you_mean(scheme, names)}")
+    keys = [key for scheme in dict.fromkeys(schemes or names) for key in keys if key[0] == scheme]
+    if gpu is not None and keys and not (keys := [key for key in keys if key[1] == gpu]):
+        raise InputError(f"GPU {gpu} was not simulated; a run with --all-gpus has every GPU")
+    return [
+        RunView(key[0], int(key[1]), {n: parts[n].get(key, tables[n][:0]) for n in tables})
+        for key in keys
+    ]
+
+
+def config_number(result: "Result", key: str) -> float | None:
+    """A positive number of the machine that ran, such as `tracker.sets`, if the result has it."""
+    value: Any = result.provenance.get("config")
+    for name in key.split("."):
+        value = value.get(name) if isinstance(value, dict) else None
+    return value if isinstance(value, int | float) and 1 <= value < _LARGEST else None
+
+
+def _checked(result: "Result", name: str) -> pd.DataFrame:
+    """A saved result may have been edited, and another command's table may share the name."""
+    labels, numbers = (words.split() for words in _COLUMNS[name])
+    labels, numbers = ["scheme", *labels], ["gpu", *numbers]
+    table = result.tables.get(name)
+    if table is None or not {*labels, *numbers} <= set(table.columns):
+        table = pd.DataFrame(columns=labels + numbers)
+    checked = table[labels].fillna("").astype(str)
+    for column in numbers:
+        try:
+            checked[column] = table[column].astype(float)
+        except (TypeError, ValueError, OverflowError):
+            raise InputError(f"table {name}: {column} must hold numbers") from None
+        if not (good := checked[column].between(-1, _LARGEST)).all():
+            row = int(good.argmin())
+            raise InputError(f"table {name}, row {row}: {column} is {table[column].iloc[row]}")
+    return checked

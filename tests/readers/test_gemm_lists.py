@@ -1,0 +1,82 @@
+"""Lists of GEMMs in CSV."""
+
+import itertools
+
+import pytest
+
+from archmodel import InputError
+from archmodel.errors import ArchmodelWarning
+from archmodel.studies.inputs import open_trace
+
+CONVOLUTION = (
+    "Layer name, IFMAP Height, IFMAP Width, Filter Height, Filter Width, Channels, Num Filter, "
+    "Strides,\n"
+)
+
+
+@pytest.fixture
+def read(tmp_path, tiny_machine):
+    def trace_of(text, **options):
+        (tmp_path / "a.csv").write_text(text)
+        return open_trace(tmp_path / "a.csv", tiny_machine, **options)
+
+    return trace_of
+
+
+def shapes(trace):
+    return [(k.gemm.m, k.gemm.n, k.gemm.k) for k in trace.kernels if k.gemm]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Layer,M,N,K,\n1,256,128,64,\n1,8,1,1", [(256, 128, 64), (8, 1, 1)]),
+        ("k,m,n\n64,256,128\n", [(256, 128, 64)]),
+        ('M,N,K\n"1,024",128.0,64\n', [(1024, 128, 64)]),
+        ("M;N;K\n1.024;128;64\n", [(1024, 128, 64)]),
+        (CONVOLUTION + "fc,256,64,1,64,1,128,1,\n", [(256, 128, 64)]),
+        (CONVOLUTION + "conv1,227,227,11,11,3,96,4,\n", [(55 * 55, 96, 11 * 11 * 3)]),
+    ],
+)
+def test_shapes(read, text, expected):
+    assert shapes(read(text)) == expected
+
+
+def test_each_gemm_has_its_name_its_type_and_memory_of_its_own(read):
+    trace = read("name,m,n,k,dtype,batch\nq,256,128,64,FP32,2\nv,256,128,64\n", dtype="fp8", gpus=2)
+    found = [(kernel.name, kernel.dtype, kernel.gemm.batch) for kernel in trace.kernels]
+    assert (found, trace.gpus) == ([("q", "fp32", 2), ("v", "fp8", 1)], 2)
+    for first, second in itertools.pairwise(trace.kernels):
+        assert second.accesses["address"].min() >= first.end_address
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Layer,M,N,K,\na,4,4,4,2:4,\n", "line 2: sparsity is not modelled"),
+        ("Layer,M,N,K,time\na,4,4,4,9\n", "line 1: ignored columns: time"),
+        ("My layers\nM,N,K\n4,4,4\n", "line 1: skipped as a title"),
+    ],
+)
+def test_nothing_is_left_out_in_silence(read, text, message):
+    with pytest.warns(ArchmodelWarning, match=message):
+        assert shapes(read(text)) == [(4, 4, 4)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("M,N,K\n", "line 1: the header has no rows"),
+        ("M,N,K\n4,4,4\n4,4\n", "line 3: k is empty"),
+        ("M,N,K\n4,0,4\n", "line 2: n is 0"),
+        ("M,N,K\n4,4.5,4\n", "line 2: n is '4.5', not a whole number"),
+        ("M,N,K\n1,024,4,4\n", "line 2: cell 4, '4', has no heading"),
+        ("M,N,K,M\n4,4,4,4\n", "line 1: two columns mean 'm'"),
+        ("M,N,K,dtype\n4,4,4,int3\n", "line 2: dtype is 'int3'"),
+        ("M,N,K\n4,4,99999999999\n", "line 2: the GEMM's K"),
+        (CONVOLUTION + "c,2,2,3,3,1,1,1,\n", "line 2: the filter is larger"),
+    ],
+)
+def test_a_fault_is_named_with_its_line(read, text, message):
+    with pytest.raises(InputError, match=rf"a\.csv, {message}"):
+        read(text)

@@ -263,6 +263,9 @@ class PlanBuilder:
             )
         return _number(self._pools, Pool(kind, first, units, priority))
 
+    def units_of(self, pool: int) -> int:
+        return list(self._pools)[pool].units
+
     def source(self, label: str) -> int:
         return _number(self._sources, label)
 

@@ -46,6 +46,7 @@ _TITLES = {"training": "A training step", "prompt": "A prompt"}
 def command(as_json: bool, out: Path | None, **arguments: Any) -> None:
     from archmodel.studies.model import model
 
+    options.check_distinct([arguments["model"], arguments["config"]], [out])
     with progress_bar() as progress:
         result = model(**arguments, progress=progress)
     emit(result, as_json=as_json, out=out, show=_show)

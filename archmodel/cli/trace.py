@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from archmodel.cli import COMMANDS, options
-from archmodel.cli.output import emit, note
+from archmodel.cli.output import emit, note, print_record, print_table, say
 
 if TYPE_CHECKING:
     pass
@@ -54,16 +54,25 @@ def _parse_wavefront_tile(ctx: click.Context, param: Any, text: str | None) -> l
 )
 @click.option("--split-k", type=int, help="Workgroups that share a tile.  [default: by the shape]")
 @click.option("--batch", type=int, help="Independent products of the GEMM's shape.  [default: 1]")
-@click.option("--player-mhz", type=float, help="Clock of a DRAMSys trace.  [default: the DRAM's]")
-@click.option(
-    "--request-bytes",
-    type=options.SIZE,
-    help="Length of a DRAMSys request that states none.  [default: one burst]",
-)
+@options.player_mhz
+@options.request_bytes
 @options.machine
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def command(path: Path, as_json: bool, **arguments: Any) -> None:
     from archmodel.studies.trace import make_trace
 
-    emit(make_trace(path, **arguments), as_json=as_json)
+    emit(make_trace(path, **arguments), as_json=as_json, show=_show)
     note(f"saved {path}")
+
+
+def _show(result: Result) -> None:
+    print_record(result.summary)
+    gemms = result.tables.get("gemms")
+    if gemms is not None and len(gemms) == 1:
+        gemm = gemms.to_dict("records")[0]
+        parts = f", K split {gemm['split_k']} ways" if gemm["split_k"] > 1 else ""
+        say("\none GPU's GEMM: {m}x{n}x{k} {dtype}, tile {tile}".format(**gemm) + parts)
+    elif gemms is not None:
+        print_table(gemms, "gemms")
+    if "kernels" in result.tables:
+        print_table(result.kernels, "kernels")

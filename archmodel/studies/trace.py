@@ -78,6 +78,8 @@ def _check_options(sources: Mapping[str, object], given: Mapping[str, object]) -
 
 
 def _check_destination(path: Path, source: PathLike | None) -> None:
+    if path.suffix.lower() not in (".h5", ".hdf5", ".hdf", ""):
+        raise InputError(f"{path}: a trace is written as HDF5; end its name in .h5")
     check_writable(path)
     if source and path.exists() and Path(source).exists() and path.samefile(source):
         raise InputError(f"{path}: the trace would replace the file that it is made from")

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from archmodel import limits
 from archmodel.errors import InputError
 from archmodel.trace.model import (
     DTYPE_BYTES,
@@ -15,10 +16,10 @@ from archmodel.trace.model import (
     Kernel,
 )
 
-MAX_GPUS = 256
-MAX_KERNELS = 100_000
-MAX_ROWS = 1 << 24  # steps, and likewise accesses, of a whole trace
-MAX_DIMENSION = 1 << 26
+MAX_GPUS = limits.GPUS.most
+MAX_KERNELS = limits.TRACE_KERNELS.most
+MAX_ROWS = limits.TRACE_ROWS.most
+MAX_DIMENSION = limits.DIMENSION.most
 MAX_TILE_SIDE = 4096
 MAX_COUNT = (1 << 31) - 1  # repeats, rows and bytes in a row
 MAX_FLOPS = 1 << 48  # of one repeat

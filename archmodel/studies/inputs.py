@@ -10,6 +10,7 @@ import h5py
 
 from archmodel.errors import InputError, place
 from archmodel.files import PathLike, plain_suffix, read_lines
+from archmodel.hdf5 import kind_of
 from archmodel.machine import Machine
 from archmodel.trace import accelsim, gemm_list, hdf5, request_hdf5
 from archmodel.trace.checks import MAX_ROWS
@@ -70,11 +71,8 @@ _READERS: dict[str, Callable[[PathLike], Trace | RequestTrace]] = {
 
 def _recognise(path: PathLike) -> str:
     file = Path(path)
-    if file.exists() and not file.is_file():
-        cause = "a folder; name a file in it" if file.is_dir() else "a pipe; save it to a file"
-        raise InputError(f"{path}: it is {cause}")
-    if file.is_file() and _is_hdf5(file):
-        return "stored requests" if request_hdf5.holds_requests(path) else "wavefronts"
+    if _is_hdf5(file):
+        return "stored requests" if kind_of(path) == request_hdf5.KIND else "wavefronts"
     if plain_suffix(path) == ".tracez":
         raise InputError(f"{path}: Accel-Sim's .tracez format is not read; use .traceg")
     with warnings.catch_warnings(action="ignore"):  # the reader will say it again
@@ -89,6 +87,8 @@ def _recognise(path: PathLike) -> str:
 def _is_hdf5(file: Path) -> bool:
     """A binary or empty file that is named like one counts, so that the error is about HDF5."""
     try:
+        if file.is_fifo() or file.is_char_device():  # recognising it would use up its start
+            raise InputError(f"{file}: a pipe or a device cannot be read twice; save it to a file")
         with file.open("rb") as stream:
             start = stream.read(512)
         named = file.suffix.lower() in (".h5", ".hdf5") and (b"\0" in start or not start)

@@ -14,7 +14,7 @@ from archmodel.errors import InputError, warn
 from archmodel.files import Block, PathLike, plain_suffix, read_blocks, read_lines
 from archmodel.trace import request_formats as formats
 from archmodel.trace.request_formats import GAP, Format
-from archmodel.trace.requests import MAX_ADDRESS, READ, RECORD, WRITE, RequestTrace
+from archmodel.trace.requests import MAX_ADDRESS, MAX_MHZ, READ, RECORD, WRITE, RequestTrace
 
 if TYPE_CHECKING:
     from archmodel.machine.dram import Dram
@@ -44,8 +44,8 @@ def read_requests(
             f"{path}: --player-mhz and --request-bytes are for DRAMSys traces, "
             f"and this is a {format.name} trace"
         )
-    if player_mhz is not None and not 1e-3 <= player_mhz <= 1e6:
-        raise InputError(f"--player-mhz is {player_mhz}; it must be from 0.001 to 1000000")
+    if player_mhz is not None and not 1e-3 <= player_mhz <= MAX_MHZ:
+        raise InputError(f"--player-mhz is {player_mhz}; it must be from 0.001 to {MAX_MHZ}")
     limits.REQUEST_BYTES.check(request_bytes or 0, "--request-bytes")
     parser = _Parser(path, format, first_line, dram, request_bytes or 0)
     if format is formats.DRAMSYS and not player_mhz:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from archmodel import limits
 
 READ, WRITE, UPDATE = range(3)
+MAX_MHZ = 1_000_000
 MAX_ADDRESS = (1 << 63) - (1 << 20)  # a request's last byte must fit a signed word too
 
 # One burst, which may enter its controller from DRAM cycle `cycle` on. Requests enter in order.
@@ -52,7 +53,7 @@ class RequestTrace:
     _totals: tuple[RequestCounts, str] | None = field(default=None, init=False, repr=False)
 
     def records(self) -> Iterator[NDArray[np.void]]:
-        digest = hashlib.sha256(repr(self.clock_mhz).encode())
+        digest = hashlib.sha256(repr(float(self.clock_mhz or 0)).encode())
         ops, first_cycle, max_address = np.zeros(3, np.int64), None, 0
         for records in self.source():
             digest.update(records.astype(RECORD.newbyteorder("<"), copy=False).data)
@@ -95,7 +96,7 @@ class RequestTrace:
         cycle = records["cycle"]
         if self.clock_mhz:
             cycle = np.ceil(cycle * dram.clock_mhz / self.clock_mhz)
-            limits.REQUEST_CYCLES.check(int(cycle.max()), self.name)
+            limits.REQUEST_CYCLES.check(int(min(cycle.max(), 1e30)), self.name)
         bursts = np.empty(count.sum(), REQUEST)
         nth = np.arange(len(bursts)) - np.repeat(np.cumsum(count) - count, count)
         bursts["address"] = np.repeat(records["address"] - offset, count) + nth * dram.burst_bytes

@@ -14,14 +14,10 @@ from typing import IO, Any, NamedTuple
 
 import webencodings
 
+from archmodel import limits
 from archmodel.errors import InputError, warn
-from archmodel.units import format_size
 
 PathLike = str | os.PathLike[str]
-
-MAX_TEXT_BYTES = 256 << 20  # a file that is read whole, after decompression
-MAX_STREAM_BYTES = 256 << 30  # a trace that is streamed, after decompression
-MAX_LINE_CHARACTERS = 1 << 20  # of a streamed file
 
 _BLOCK_BYTES = 1 << 18
 _LFS_POINTER = "version https://git-lfs.github.com/spec/"
@@ -57,7 +53,7 @@ def plain_suffix(path: PathLike) -> str:
 
 def read_text(path: PathLike) -> str:
     """A whole text file, which may be compressed: UTF-8, or UTF-16 with a byte-order mark."""
-    return "".join(block.text for block in _decode(path, MAX_TEXT_BYTES))
+    return "".join(block.text for block in _decode(path, limits.TEXT_BYTES))
 
 
 def read_lines(path: PathLike) -> Iterator[tuple[int, str]]:
@@ -69,25 +65,22 @@ def read_lines(path: PathLike) -> Iterator[tuple[int, str]]:
 def read_blocks(path: PathLike) -> Iterator[Block]:
     """Stream a text file in blocks of whole lines, for parsers that work on many at once."""
     line, rest = 1, ""
-    for piece in _decode(path, MAX_STREAM_BYTES):
+    for piece in _decode(path, limits.STREAM_BYTES):
         text, newline, rest = (rest + piece.text).rpartition("\n")
         if newline:
             yield Block(line, text + newline)
             line += text.count("\n") + 1
-        if len(rest) > MAX_LINE_CHARACTERS:
-            raise InputError(
-                f"{path}, line {line}: the limit is {MAX_LINE_CHARACTERS:,} characters a line"
-            )
+        limits.LINE_CHARACTERS.check(len(rest), f"{path}, line {line}")
     if rest:
         yield Block(line, rest + "\n")
 
 
-def _decode(path: PathLike, limit_bytes: int) -> Iterator[Block]:
+def _decode(path: PathLike, limit: limits.Limit) -> Iterator[Block]:
     """The text in pieces that may end within a line. Every line end becomes a newline."""
     decoder = webencodings.IncrementalDecoder("utf-8")
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     line, warned = 1, False
-    for chunk in _chunks(path, limit_bytes):
+    for chunk in _chunks(path, limit):
         text = newlines.decode(decoder.decode(chunk, final=not chunk), final=not chunk)
         if line == 1 and text.startswith(_LFS_POINTER):
             raise InputError(f"{path}: a Git LFS pointer, not the file itself; run `git lfs pull`")
@@ -107,7 +100,7 @@ def _decode(path: PathLike, limit_bytes: int) -> Iterator[Block]:
         line += text.count("\n")
 
 
-def _chunks(path: PathLike, limit_bytes: int) -> Iterator[bytes]:
+def _chunks(path: PathLike, limit: limits.Limit) -> Iterator[bytes]:
     """The bytes, decompressed if they start as a compressed file does. The last chunk is empty."""
     try:
         with Path(path).open("rb") as file:
@@ -119,10 +112,7 @@ def _chunks(path: PathLike, limit_bytes: int) -> Iterator[bytes]:
             size_bytes = 0
             while chunk := stream.read(_BLOCK_BYTES):
                 size_bytes += len(chunk)
-                if size_bytes > limit_bytes:
-                    raise InputError(
-                        f"{path}: the limit is {format_size(limit_bytes)}, after decompression"
-                    )
+                limit.check(size_bytes, path)
                 yield chunk
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or f"damaged compressed file ({error})"

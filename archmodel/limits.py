@@ -30,3 +30,6 @@ MATMUL_CANDIDATES = Limit("candidates in a matmul search (fix a layout to have f
 TRACE_KERNELS = Limit("kernels in a trace", 100_000)
 TRACE_ROWS = Limit("steps in a trace, and likewise accesses", 1 << 24)
 DIMENSION = Limit("rows or columns of a GEMM's matrix, or tokens of a model", 1 << 26)
+TEXT_BYTES = Limit("bytes in a text file that is read whole, decompressed", 256 << 20)
+STREAM_BYTES = Limit("bytes in a text trace, decompressed", 256 << 30)
+LINE_CHARACTERS = Limit("characters in a line of a text trace", 1 << 20)

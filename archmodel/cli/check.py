@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 from archmodel.cli import options
-from archmodel.cli.output import emit, print_table, say
+from archmodel.cli.output import Format, emit, print_table, say
 from archmodel.cli.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -58,8 +58,8 @@ def _show(result: Result) -> None:
             moved = own[~own["ok"]].drop(columns=["baseline", "ok"])
             figures = moved[["old", "new"]].fillna("missing")
             title = f"{row.differing} differ: {row.cause}"
-            formats = {"old": _figure, "new": _figure, "change": "+.3%"}
-            print_table(moved.assign(**figures), title, formats)  # type: ignore[arg-type]
+            formats: dict[str, Format] = {"old": _figure, "new": _figure, "change": "+.3%"}
+            print_table(moved.assign(**figures), title, formats)
             say()
 
 

@@ -130,4 +130,4 @@ def format_cell(value: Any, style: Format | None = None) -> str:
         return str(value)
     if isinstance(value, numbers.Integral):
         return f"{value:,}"
-    return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value:,.1f}" if abs(float(value)) >= 100 else f"{value:.3g}"

@@ -101,7 +101,7 @@ def _traffic_rows(result: Result) -> Iterator[Row]:
         for op in OPS:
             if (counts := totals[source, op]).any():
                 yield f"  {source} {op}s", counts[counts > 0] / gpus, _mib
-    yield "  total", sum(summary[f"dram_{op}_bytes"] for op in OPS), _mib
+    yield "  total", summary[[f"dram_{op}_bytes" for op in OPS]].sum(axis=1), _mib
     yield "  share of peak bandwidth", summary["dram_peak_share"], ".1%"
 
 

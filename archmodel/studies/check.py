@@ -85,7 +85,7 @@ def _merge(recorded: Options, given: Mapping[str, Any]) -> Options:
     if "gemm" in given:
         values.update(trace=None)
     overrides = recorded.overrides | dict(given.get("overrides", {}))
-    return Options(**(values | given | {"overrides": overrides}))
+    return Options.model_validate(values | given | {"overrides": overrides})
 
 
 def _as_recorded(name: str, value: Any) -> Any:

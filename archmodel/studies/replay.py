@@ -17,6 +17,7 @@ from archmodel.results import Result, provenance
 from archmodel.results.overlap import add_overlap_columns
 from archmodel.results.tables import REFERENCE_SCHEME, gemm_us
 from archmodel.schemes import SCHEMES, build_plan, default_schemes
+from archmodel.schemes.job import COLLECTIVES
 from archmodel.studies.inputs import open_trace
 from archmodel.studies.simulate import RunOptions, result_of, run_plans, run_requests
 from archmodel.trace.model import Trace
@@ -24,7 +25,6 @@ from archmodel.trace.requests import RequestTrace
 from archmodel.units import parse_shape
 from archmodel.workloads.gemm import gemm_trace
 
-COLLECTIVES = ("all-reduce", "reduce-scatter", "all-gather", "all-to-all", "none")
 EVERY_SCHEME = "all"
 _GEMM_ALONE = "gemm alone"
 
@@ -63,7 +63,7 @@ def replay(
     path = find_trace(trace) if isinstance(trace, str | os.PathLike) else None
     workload: Any = trace
     if path:
-        reading = {"player_mhz": player_mhz, "request_bytes": request_bytes}
+        reading: dict[str, Any] = {"player_mhz": player_mhz, "request_bytes": request_bytes}
         workload = open_trace(path, machine, gpus=gpus, dtype=dtype, tile=shape, **reading)
     elif gemm is not None:
         workload = gemm_trace(
@@ -83,6 +83,8 @@ def replay(
 
     workload = replace(workload, gpus=gpus or workload.gpus)
     chosen = _collective(collective, workload.gpus)
+    if independent and chosen == "none":
+        raise InputError("--independent needs a collective, on at least two GPUs")
     plans, skipped = _plans(names, workload, machine, chosen, all_gpus, independent)
     options = {
         "schemes": list(plans),

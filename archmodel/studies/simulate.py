@@ -67,8 +67,6 @@ def run_plans(
     **options: Unpack[RunOptions],
 ) -> dict[str, Run]:
     """Run the plans side by side, on threads. `asides` run too, but with no audit and no log."""
-    from archmodel import engine
-
     if len(plans) > 1 and (options.get("commands") or options.get("export")):
         flag = "--commands" if options.get("commands") else "--export"
         raise InputError(f"{flag} logs one scheme; choose --scheme from {', '.join(plans)}")
@@ -79,6 +77,8 @@ def run_plans(
     workers = min(options.get("jobs") or cores + 1, len(everything))
     _check_length(lines, cores)
     progress = options.get("progress") or (lambda label, fraction: None)
+
+    from archmodel import engine  # slow to import, so only once the input has passed
 
     def job(name: str, logs: list[Listener], cancel: threading.Event) -> Run:
         start = partial(

@@ -35,7 +35,7 @@ def files(cli):
         ("replay --trace picture.h5", "picture.h5"),
         ("replay --trace foreign.h5", "not an archmodel trace"),
         ("replay --trace newer.h5", "version 99 is newer"),
-        ("replay --trace .", "directory"),
+        ("replay --trace .", "a folder"),
         ("replay --trace old.h5", "would replace an input"),
         ("replay", "--trace FILE or --gemm"),
         (f"{SMALL} --trace fc2_8way.h5", "either"),

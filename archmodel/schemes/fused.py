@@ -1,0 +1,22 @@
+"""Kernel fusion, as in Flux and CoCoNet: the GEMM's epilogue sends each tile to its owner, where
+compute units add it. Before a GEMM, copy engines gather and workgroups watch their flags."""
+
+from archmodel.plan import Plan, UnitKind
+from archmodel.schemes.address_map import Mechanism
+from archmodel.schemes.job import Job
+from archmodel.schemes.stream import Stream
+
+
+def plan(job: Job) -> Plan:
+    machine = job.machine
+    mechanism = Mechanism(
+        tracked=False,
+        adds=False,
+        cached=machine.collective.cached,
+        mover=UnitKind.COPY if job.gathers else UnitKind.COMPUTE,
+        block_bytes=machine.fused.block,
+    )
+    # Where shards share a link, a ring delivers them one after another, so work starts sooner.
+    in_turn = job.gathers and machine.link.topology != "mesh"
+    stream = Stream(job, mechanism, "ring" if in_turn else "direct")
+    return stream.run(stream.draft.start)

@@ -1,0 +1,16 @@
+"""The switch adds and multicasts. Less data crosses the links, but nothing is hidden."""
+
+from archmodel.collectives.program import ALL_TO_ALL
+from archmodel.errors import NotApplicableError
+from archmodel.plan import Plan
+from archmodel.schemes import serial
+from archmodel.schemes.job import Job
+
+
+def plan(job: Job) -> Plan:
+    if not job.machine.switch.reduces:
+        raise NotApplicableError(f"{job.machine.name} has no switch that adds (switch.reduces)")
+    if job.kind == ALL_TO_ALL:
+        raise NotApplicableError("an all-to-all has nothing for the switch to add or multicast")
+    job.refuse_program("the switch")
+    return serial.plan(job, algorithm="in-switch")

@@ -1,0 +1,141 @@
+"""Software pipelining: cut the GEMM along M, and run the collective on one piece after another."""
+
+from typing import Any
+
+import numpy as np
+
+from archmodel.collectives.program import Program
+from archmodel.errors import NotApplicableError
+from archmodel.plan import NONE, GpuBuilder, Plan, Wait, Workgroups, workgroups_of
+from archmodel.schemes.footprint import Indices, footprint, occurrence
+from archmodel.schemes.job import Draft, Job, Waits
+from archmodel.trace.model import LOAD, STORE
+from archmodel.workloads.tables import ceil_div
+from archmodel.workloads.tiles import GROUP_ROWS
+
+OWN_SHARD = -1  # the piece of a workgroup that needs nothing from another GPU
+PLAIN_ROW_BYTES, PLAIN_TILE_ROWS = 1024, 128  # how the data of a kernel that is no GEMM is cut
+
+
+def row_bytes(job: Job) -> int:
+    """Of the matrix that the collective moves."""
+    gemm = job.kernel.gemm
+    return max(job.extent.size_bytes // (gemm.m * gemm.batch), 1) if gemm else PLAIN_ROW_BYTES
+
+
+def tile_rows(job: Job) -> int:
+    return job.kernel.gemm.tile[0] if job.kernel.gemm else PLAIN_TILE_ROWS
+
+
+def equal_pieces(job: Job, count: int) -> list[int]:
+    """Up to `count` lengths in bytes, of whole rows of tiles. An independent job needs no cut."""
+    if job.independent:
+        return [job.cut_bytes]
+    band_bytes = tile_rows(job) * row_bytes(job)
+    bands = ceil_div(job.cut_bytes, band_bytes)
+    count = min(count, bands)
+    edges = [min(bands * i // count * band_bytes, job.cut_bytes) for i in range(count + 1)]
+    lengths = np.diff(edges).tolist()
+    program = job.collective
+    if isinstance(program, Program) and count > 1:
+        if not job.is_cut_whole:
+            raise NotApplicableError("only an all-reduce program can run on pieces of its buffer")
+        if any(length % program.chunks for length in lengths):
+            raise NotApplicableError(f"the program's {program.chunks} chunks do not divide a piece")
+    return lengths
+
+
+def pipeline(
+    draft: Draft, *, relaunch: bool, gemm_pool: int | None = None, **transport: Any
+) -> Plan:
+    """Two streams. With `relaunch` each piece of the GEMM is a launch of its own; without, one
+    launch signals each piece. `transport` is as for `add_collective`."""
+    job = draft.job
+    streams = [_GemmStream(draft, gpu, gemm_pool, relaunch) for gpu in draft.gpus]
+    moved = draft.start
+    for piece in range(len(draft.pieces)):
+        if job.independent or job.gathers:
+            moved = draft.collective(moved, piece, **transport)
+            for stream, arrived in zip(streams, moved, strict=True):
+                stream.run(piece, None if job.independent else arrived)
+        else:
+            for stream in streams:
+                stream.run(piece)
+            moved = draft.collective(_join(streams, moved), piece, **transport)
+    for stream in streams:
+        stream.close()
+    return draft.finish(_join(streams, moved))
+
+
+def _join(streams: list["_GemmStream"], waits: Waits) -> Waits:
+    return [s.gpu.host(s.end, wait) for s, wait in zip(streams, waits, strict=True)]
+
+
+class _GemmStream:
+    """One GPU's GEMM, piece by piece. `end` holds once the pieces so far are in memory."""
+
+    def __init__(self, draft: Draft, gpu: GpuBuilder, pool: int | None, relaunch: bool) -> None:
+        job = self.job = draft.job
+        self.gpu, self.relaunch = gpu, relaunch
+        self.workgroups = workgroups_of(gpu, job.kernel, pool=pool)
+        self.end = self.launched = draft.start[gpu.rank]
+        self.bands, self.pieces = _locate(draft, None if relaunch else gpu.rank)
+        if not relaunch:
+            self._launch(None)
+            self._add(OWN_SHARD, None)
+            if not (job.independent or job.gathers):
+                # The collective reads each piece before the kernel's end flushes the cache.
+                accesses = self.workgroups.accesses
+                accesses["cached"][accesses["origin"] != NONE] = job.machine.collective.cached
+
+    def run(self, piece: int, arrived: Wait | None = None) -> None:
+        if not self.relaunch:
+            self._add(piece, arrived)
+        elif (self.pieces == piece).any():
+            self._launch(arrived)
+            self._add(piece, None)
+            self._flush()
+
+    def close(self) -> None:
+        if not self.relaunch:
+            self._flush()
+
+    def _launch(self, arrived: Wait | None) -> None:
+        delay_ns = self.job.machine.compute.launch_ns
+        self.end = self.launched = self.gpu.host(self.end, arrived, delay_ns=delay_ns)
+
+    def _add(self, piece: int, arrived: Wait | None) -> None:
+        if (self.pieces == piece).any():
+            release = self.gpu.host(self.launched, arrived) if arrived else self.launched
+            self.end = self.gpu.host(self.end, self._select(piece).add(release))
+
+    def _flush(self) -> None:
+        if self.job.machine.cache.flush_after_kernel:
+            self.end = self.gpu.host(self.end, flush=True, phase="flush")
+
+    def _select(self, piece: int) -> Workgroups:
+        """A piece's rows of tiles are walked in groups, as those of a GEMM of its own would be."""
+        chosen = np.flatnonzero(self.pieces == piece)
+        gemm = self.job.kernel.gemm
+        if gemm and gemm.order == "grouped" and len(chosen) < len(self.pieces):
+            _, band = np.unique(self.bands[chosen], return_inverse=True)
+            chosen = chosen[np.lexsort((band, occurrence(band), band // GROUP_ROWS))]
+        return self.workgroups.select(chosen)
+
+
+def _locate(draft: Draft, rank: int | None) -> tuple[Indices, Indices]:
+    """Each workgroup's row of tiles, and its piece: the first that it writes, or the last that it
+    reads. Given a `rank`, those that read only that rank's shard are set apart."""
+    job = draft.job
+    first, last = footprint(job.kernel, job.extent, LOAD if job.gathers else STORE)
+    bands = first // (tile_rows(job) * row_bytes(job))
+    ends = np.cumsum(draft.lengths)
+    chunk, start = np.divmod(first, job.cut_bytes)
+    last_chunk, stop = np.divmod(last, job.cut_bytes)
+    within = chunk == last_chunk
+    if not job.gathers:
+        return bands, np.where(within, np.searchsorted(ends, start, "right"), 0)
+    pieces = np.where(within, np.searchsorted(ends, stop, "right"), len(ends) - 1)
+    if rank is not None and not job.independent:
+        pieces[within & (chunk == rank)] = OWN_SHARD
+    return bands, pieces

@@ -1,0 +1,23 @@
+"""The baseline: the kernel and the collective, one after the other."""
+
+from archmodel.plan import Plan, PlanBuilder, launch
+from archmodel.schemes.job import Draft, Job, launch_all
+
+
+def plan(job: Job, algorithm: str | None = None) -> Plan:
+    draft = Draft(job, algorithm=algorithm)
+    after = draft.start
+    if job.gathers:
+        after = draft.collective(after)
+    after = [launch(gpu, job.kernel, after[gpu.rank]) for gpu in draft.gpus]
+    if not job.gathers:
+        after = draft.collective(after)
+    return draft.finish(after)
+
+
+def kernels_alone(job: Job) -> Plan:
+    builder = PlanBuilder(job.machine, job.gpus, symmetric=not job.all_gpus)
+    builder.reserve(job.trace.end_address)
+    for gpu in builder.parts:
+        launch_all(gpu, job.trace.kernels, None)
+    return builder.build()

@@ -1,0 +1,167 @@
+"""Overlap tile by tile: one launch, whose own stores or loads are a step of the collective."""
+
+import numpy as np
+
+from archmodel.collectives import library
+from archmodel.collectives.chunks import chunk_size
+from archmodel.collectives.offload import Offload, Target, derive
+from archmodel.collectives.program import (
+    ALL_GATHER,
+    ALL_REDUCE,
+    ALL_TO_ALL,
+    REDUCE_SCATTER,
+    Buffer,
+    Program,
+)
+from archmodel.collectives.runtime import add_collective
+from archmodel.plan import (
+    Control,
+    GpuBuilder,
+    Plan,
+    Signal,
+    UnitKind,
+    Wait,
+    Workgroups,
+    workgroups_of,
+)
+from archmodel.schemes.address_map import KERNEL, AddressMap, Mechanism
+from archmodel.schemes.footprint import footprint, occurrence
+from archmodel.schemes.job import Draft, Job, Waits
+from archmodel.schemes.tiling import output_tiling, plain_tiling
+from archmodel.trace.model import LOAD
+
+
+class Stream:
+    """A job whose collective is offloaded to an address map.
+
+    `algorithm` is the scheme's own, for when `collective.algorithm` leaves the choice open.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        mechanism: Mechanism,
+        algorithm: str,
+        *,
+        stagger: bool = True,
+        policy: str = "round-robin",
+    ) -> None:
+        job.refuse_independent()
+        self.job, self.stagger = job, stagger or job.gathers
+        offload = derive(_program(job, algorithm))
+        tiling = (plain_tiling if job.gathers else output_tiling)(job.kernel, _edges(job, offload))
+        alike = offload.symmetric and tiling.repeats_every(offload.layout.chunks_per_rank)
+        self.draft = Draft(
+            job, symmetric=alike and self.stagger, in_place=offload.layout.in_place, policy=policy
+        )
+        self.map = AddressMap(self.draft, offload, tiling, mechanism)
+
+    def run(self, start: Waits) -> Plan:
+        job, draft, machine = self.job, self.draft, self.job.machine
+        ends: Waits = [self._overlap(gpu, start[gpu.rank]) for gpu in draft.gpus]
+        if job.kind != self.map.offload.layout.collective:  # the all-gather stays serial
+            if self.map.mechanism.cached and not machine.collective.cached:
+                ends = barrier(draft, ends)  # or a peer's write-back could undo a write of ours
+            ends = add_collective(draft.plan, ALL_GATHER, draft.pieces[0].buffer, ends)
+        return draft.finish(ends)
+
+    def _overlap(self, gpu: GpuBuilder, start: Wait | None) -> Wait:
+        machine = self.job.machine
+        launched = gpu.host(
+            start, delay_ns=machine.compute.launch_ns, control=Control.KERNEL_STARTS
+        )
+        workgroups = workgroups_of(gpu, self.map.tiling.kernel)
+        if self.job.gathers:
+            self._await_input(workgroups, launched)
+            first_copy = gpu.host(start, delay_ns=machine.dma.start_ns)
+        else:
+            workgroups, first_copy = self._map_output(workgroups), launched
+        computed = workgroups.add(launched)
+        moved = self.map.program(gpu, first_copy)
+        # Until its first workgroup ends the kernel has stored nothing, and so has run alone.
+        measured = gpu.host(Wait(computed.counter, 1), control=Control.FIRST_WAVE_ENDS)
+        ended = gpu.host(measured, computed, control=Control.KERNEL_ENDS)
+        return gpu.host(ended, moved, flush=machine.cache.flush_after_kernel, phase="flush")
+
+    def _map_output(self, workgroups: Workgroups) -> Workgroups:
+        """Send each store where the map says, and order the workgroups by their chunks."""
+        gpu, tiling = workgroups.gpu, self.map.tiling
+        share = self.map.offload.ranks[gpu.rank]
+        # Chunks that leave for different peers are made together if each has links of its own.
+        together = self.job.machine.link.topology != "switch"
+        turn = np.full(len(workgroups.tasks), len(share.order))
+        chunk_of = turn.copy()
+        for position, chunk in reversed(list(enumerate(share.order))):
+            tiles, cell = tiling.tiles[chunk], share.stores[chunk]
+            remote = cell.rank != gpu.rank
+            landing = self.map.landing(cell, Target(gpu.rank, KERNEL))
+            fields = self.map.route(
+                landing, tiles["offset"], np.arange(len(tiles)), self.map.blocks[chunk]
+            )
+            fields["cached"] = self.map.mechanism.cached
+            if remote:
+                fields["source"] = gpu.plan.source(self.map.label())
+            for name, value in fields.items():
+                workgroups.accesses[name][tiles["access"]] = value
+            turn[tiles["workgroup"]] = -1 if remote and together else position
+            chunk_of[tiles["workgroup"]] = position
+        if not self.stagger:
+            return workgroups
+        return workgroups.select(np.lexsort((chunk_of, occurrence(chunk_of), turn)))
+
+    def _await_input(self, workgroups: Workgroups, launched: Wait) -> None:
+        """Release each workgroup when the blocks that it reads have landed."""
+        gpu, tiling, job = workgroups.gpu, self.map.tiling, self.job
+        landed: dict[int, Wait | None] = {}  # by the block's offset in the input
+        for index, (place, *_) in enumerate(self.map.offload.ranks[gpu.rank].cells):
+            cell = Target(gpu.rank, index)
+            if place.buffer is Buffer.output:
+                chunk = self.map.chunk_of[cell]
+                firsts = np.unique(self.map.blocks[chunk], return_index=True)[1]
+                offsets = (
+                    tiling.edges[chunk] - tiling.edges[0] + tiling.tiles[chunk]["offset"][firsts]
+                )
+                for offset, wait in zip(offsets.tolist(), self.map.complete(cell), strict=True):
+                    landed[offset] = None if self.map.is_present(cell) else wait
+        starts = sorted(landed)
+        edges = footprint(job.kernel, job.extent, LOAD)
+        spans = np.searchsorted(starts, np.stack(edges, axis=1), "right") - 1
+        needs, need_of = np.unique(spans, axis=0, return_inverse=True)
+        releases = [
+            gpu.host(launched, *(landed[start] for start in starts[first : last + 1])).counter
+            for first, last in needs
+        ]
+        workgroups.tasks["after_counter"] = np.array(releases)[need_of.ravel()]
+        workgroups.tasks["after_level"] = 1
+
+
+def barrier(draft: Draft, after: Waits) -> Waits:
+    """Each GPU tells all the others that it has come this far, and waits to hear the same."""
+    plan, gpus = draft.plan, draft.job.gpus
+    heard = draft.gpus[0].counter()
+    for gpu, wait in zip(draft.gpus, after, strict=True):
+        task = gpu.task(plan.pool(UnitKind.HOST), "host", phase="barrier", after=wait)
+        task.step(signals=[Signal(heard, peer) for peer in range(gpus)])
+    return [Wait(heard, gpus)] * len(draft.gpus)
+
+
+def _program(job: Job, default: str) -> Program:
+    if isinstance(job.collective, Program):
+        return job.collective
+    algorithm = job.machine.collective.algorithm
+    if algorithm in ("auto", "in-switch"):
+        algorithm = "direct" if job.kind == ALL_TO_ALL else default
+    kind = job.kind
+    if kind == ALL_REDUCE and algorithm in library.algorithms(REDUCE_SCATTER):
+        kind = REDUCE_SCATTER
+    return library.build(kind, algorithm, job.gpus, gpus_per_node=job.machine.nodes.gpus_per_node)
+
+
+def _edges(job: Job, offload: Offload) -> np.ndarray:
+    """The addresses at which the program's chunks begin, and the end of the last."""
+    (address, size_bytes), chunks = job.extent, offload.layout.chunks
+    if isinstance(job.collective, Program):
+        chunk_bytes = job.collective.chunk_bytes(size_bytes)
+    else:
+        chunk_bytes = chunk_size(size_bytes, chunks)
+    return address + np.minimum(np.arange(chunks + 1) * chunk_bytes, size_bytes)

@@ -1,0 +1,34 @@
+"""T3 (Pati et al., ASPLOS 2024): the GEMM's stores add into memory, a tracker counts them, and a
+DMA engine sends each block on when it is complete. No compute unit communicates."""
+
+from archmodel.plan import GpuBuilder, Plan, UnitKind, Wait, workgroups_of
+from archmodel.schemes.address_map import Mechanism
+from archmodel.schemes.job import Job
+from archmodel.schemes.stream import Stream, barrier
+from archmodel.workloads.streaming import streaming_kernel
+
+
+def plan(job: Job, policy: str) -> Plan:
+    machine, t3 = job.machine, job.machine.t3
+    mechanism = Mechanism(
+        tracked=True,
+        adds=t3.op_and_store,
+        cached=not t3.bypass_cache,
+        mover=UnitKind.COPY,
+        block_bytes=machine.dma.block,
+    )
+    algorithm = "direct" if machine.link.topology == "mesh" else "ring"
+    stream = Stream(job, mechanism, algorithm, stagger=t3.stagger, policy=policy)
+    draft = stream.draft
+    start = draft.start
+    if t3.clear_output and t3.op_and_store and job.reduces:
+        cleared = [_clear_output(job, gpu, start[gpu.rank]) for gpu in draft.gpus]
+        start = barrier(draft, cleared)
+    return stream.run(start)
+
+
+def _clear_output(job: Job, gpu: GpuBuilder, after: Wait | None) -> Wait:
+    kernel = streaming_kernel("clear", job.extent.size_bytes, [], [job.extent])
+    workgroups = workgroups_of(gpu, kernel, source="clear")
+    workgroups.accesses["cached"] = not job.machine.t3.bypass_cache
+    return workgroups.add(gpu.host(after, delay_ns=job.machine.compute.launch_ns))

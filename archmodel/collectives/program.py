@@ -6,6 +6,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from archmodel.errors import InputError, did_you_mean
+
 ALL_REDUCE = "all-reduce"
 REDUCE_SCATTER = "reduce-scatter"
 ALL_GATHER = "all-gather"
@@ -15,6 +17,7 @@ CUSTOM = "custom"
 NO_PEER = -1
 FIFO_SLOTS = 8  # for each connection, under every protocol
 MAX_COUNT = 71  # chunks in one step
+MAX_PEERS_PER_CHANNEL = 32  # of one rank, in each direction
 
 
 class Protocol(NamedTuple):
@@ -54,6 +57,14 @@ PROTOCOLS = {
 }
 
 
+def find_protocol(name: str) -> Protocol:
+    """The protocol of this name, in any case."""
+    for protocol in PROTOCOLS.values():
+        if protocol.name.lower() == str(name).lower():
+            return protocol
+    raise InputError(f"unknown protocol {name!r}{did_you_mean(str(name), PROTOCOLS)}")
+
+
 class Buffer(StrEnum):
     input = "i"
     output = "o"
@@ -68,6 +79,12 @@ class Place(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.buffer.name}[{self.offset}]"
+
+    def plus(self, chunks: int) -> "Place":
+        return Place(self.buffer, self.offset + chunks)
+
+    def span(self, count: int) -> list["Place"]:
+        return [self.plus(index) for index in range(count)]
 
 
 class Kind(StrEnum):
@@ -111,13 +128,27 @@ class Step(NamedTuple):
         return tuple(place for place in places if place)
 
 
+class Connection(NamedTuple):
+    """A FIFO with one sending and one receiving block. The k-th send meets the k-th receive."""
+
+    sender: int
+    receiver: int
+    channel: int
+
+
 class Block(NamedTuple):
-    """A thread block. A connection is a FIFO named by (sender, receiver, channel)."""
+    """A thread block."""
 
     send_peer: int
     receive_peer: int
     channel: int
     steps: tuple[Step, ...]
+
+    def incoming(self, rank: int) -> Connection:
+        return Connection(self.receive_peer, rank, self.channel)
+
+    def outgoing(self, rank: int) -> Connection:
+        return Connection(rank, self.send_peer, self.channel)
 
     def releasing_step(self, step: int) -> int | None:
         """The step that releases those who wait for `step`: the first from it on that signals."""
@@ -170,6 +201,12 @@ class Layout:
         is_shard = self.collective in (ALL_GATHER, REDUCE_SCATTER)
         return Place(main, place.offset + (rank * self.chunks_per_rank if is_shard else 0))
 
+    def turned(self, place: Place, by: int) -> Place:
+        """What a place is to rank 0, this one is to rank `by`. Only full-size buffers turn."""
+        if place.buffer is Buffer.scratch or self.buffer_chunks(place.buffer) != self.chunks:
+            return place
+        return Place(place.buffer, (place.offset + by * self.chunks_per_rank) % self.chunks)
+
 
 @dataclass(frozen=True)
 class Program:
@@ -203,6 +240,26 @@ class Program:
         """By all ranks together."""
         return sum(step.count for _, step in self.steps() if step.kind.sends)
 
+    def chunk_bytes(self, size_bytes: int) -> int:
+        """The size of a chunk when the larger buffer has `size_bytes`."""
+        if size_bytes < 1 or size_bytes % self.chunks:
+            nearest = max(1, -(-size_bytes // self.chunks)) * self.chunks
+            raise InputError(
+                f"{self.name}: its {self.chunks} chunks do not divide {size_bytes:,} bytes; "
+                f"the next size that they divide is {nearest}"
+            )
+        return size_bytes // self.chunks
+
+    def require_gpus(self, gpus: int) -> None:
+        if gpus != self.gpus:
+            raise InputError(f"{self.name}: the program is for {self.gpus} GPUs, not {gpus}")
+
+    def block_at(self, position: Position) -> Block:
+        return self.ranks[position.rank].blocks[position.block]
+
+    def step_at(self, position: Position) -> Step:
+        return self.block_at(position).steps[position.step]
+
     def steps(self) -> Iterator[tuple[Position, Step]]:
         for rank, share in enumerate(self.ranks):
             for number, block in enumerate(share.blocks):
@@ -218,16 +275,11 @@ class Program:
         )
 
     def _turned(self, block: Block, by: int) -> Block:
-        layout = self.layout
-        full = [b for b in (Buffer.input, Buffer.output) if layout.buffer_chunks(b) == self.chunks]
-
         def peer(rank: int) -> int:
             return rank if rank == NO_PEER else (rank + by) % self.gpus
 
         def turn(place: Place | None) -> Place | None:
-            if place is None or place.buffer not in full:
-                return place
-            return Place(place.buffer, (place.offset + by * layout.chunks_per_rank) % self.chunks)
+            return place and self.layout.turned(place, by)
 
         steps = (Step(s.kind, turn(s.source), turn(s.destination), *s[3:]) for s in block.steps)
         return Block(peer(block.send_peer), peer(block.receive_peer), block.channel, tuple(steps))

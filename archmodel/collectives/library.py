@@ -1,0 +1,140 @@
+"""The algorithms by name, compiled on demand."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+from archmodel.collectives import algorithms as written
+from archmodel.collectives import compiler, language
+from archmodel.collectives.algorithms import Cluster
+from archmodel.collectives.program import (
+    ALL_GATHER,
+    ALL_REDUCE,
+    ALL_TO_ALL,
+    REDUCE_SCATTER,
+    Buffer,
+    Program,
+)
+from archmodel.collectives.source import Source
+from archmodel.errors import InputError, NotApplicableError, did_you_mean
+
+ALL_TO_NEXT = "all-to-next"  # each rank's input goes to the next rank's output
+
+
+class _Algorithm(NamedTuple):
+    phases: tuple[Callable[[Cluster, Buffer], None], ...]
+    chunks: Callable[[Cluster], int] = lambda cluster: cluster.gpus  # in the larger buffer
+
+
+def _ring_chunks(cluster: Cluster) -> int:
+    return cluster.gpus * len(cluster.strides)
+
+
+def _all_pairs_chunks(cluster: Cluster) -> int:
+    return cluster.gpus * written.all_pairs_share(cluster)
+
+
+_LIBRARY = {
+    ALL_REDUCE: {
+        "ring": _Algorithm((written.ring_reduce, written.ring_gather), _ring_chunks),
+        "all-pairs": _Algorithm(
+            (written.all_pairs_reduce, written.all_pairs_gather), _all_pairs_chunks
+        ),
+        "direct": _Algorithm((written.direct_reduce, written.direct_gather)),
+        "halving-doubling": _Algorithm((written.halving_reduce, written.doubling_gather)),
+        "tree": _Algorithm((written.double_tree,), lambda cluster: 2),
+        "hierarchical": _Algorithm((written.hierarchical,)),
+    },
+    REDUCE_SCATTER: {
+        "ring": _Algorithm((written.ring_reduce,), _ring_chunks),
+        "all-pairs": _Algorithm((written.all_pairs_reduce,), _all_pairs_chunks),
+        "direct": _Algorithm((written.direct_reduce,)),
+        "halving-doubling": _Algorithm((written.halving_reduce,)),
+    },
+    ALL_GATHER: {
+        "ring": _Algorithm((written.ring_gather,), _ring_chunks),
+        "direct": _Algorithm((written.direct_gather,)),
+        "halving-doubling": _Algorithm((written.doubling_gather,)),
+    },
+    ALL_TO_ALL: {
+        "direct": _Algorithm((written.direct_exchange,)),
+        "two-step": _Algorithm((written.two_step_exchange,)),
+    },
+    ALL_TO_NEXT: {
+        "direct": _Algorithm((written.direct_next,), lambda cluster: 1),
+        "striped": _Algorithm((written.striped_next,), lambda cluster: cluster.gpus_per_node),
+    },
+}
+COLLECTIVES = tuple(_LIBRARY)
+
+
+def algorithms(collective: str) -> tuple[str, ...]:
+    if collective not in _LIBRARY:
+        raise InputError(f"unknown collective {collective!r}{did_you_mean(collective, _LIBRARY)}")
+    return tuple(_LIBRARY[collective])
+
+
+def trace(
+    collective: str,
+    algorithm: str,
+    gpus: int,
+    *,
+    protocol: str = "Simple",
+    instances: int = 1,
+    gpus_per_node: int | None = None,
+    strides: tuple[int, ...] = (1,),
+) -> Source:
+    """An algorithm before compilation. `strides` gives a ring for each, as a mesh needs."""
+    if algorithm not in (names := algorithms(collective)):
+        raise InputError(
+            f"{collective} has no algorithm {algorithm!r}{did_you_mean(algorithm, names)}"
+        )
+    if gpus < 1 or instances < 1:
+        raise InputError(f"{gpus} GPUs and {instances} instances: each must be at least 1")
+    name = f"{algorithm} {collective}"
+    entry = _LIBRARY[collective][algorithm]
+    cluster = Cluster(gpus, gpus_per_node or gpus, strides)
+    definition = _definition(collective, gpus, entry.chunks(cluster))
+    try:
+        with language.ChunkProgram(name, definition, instances, protocol) as program:
+            for phase in entry.phases:
+                phase(cluster, definition.layout.main_buffer)
+    except NotApplicableError as error:
+        raise NotApplicableError(f"{name}: {error}") from None
+    return program.source()
+
+
+@lru_cache(maxsize=32)
+def build(
+    collective: str,
+    algorithm: str,
+    gpus: int,
+    *,
+    protocol: str = "Simple",
+    instances: int = 1,
+    gpus_per_node: int | None = None,
+    strides: tuple[int, ...] = (1,),
+    fuse: bool = True,
+) -> Program:
+    source = trace(
+        collective,
+        algorithm,
+        gpus,
+        protocol=protocol,
+        instances=instances,
+        gpus_per_node=gpus_per_node,
+        strides=strides,
+    )
+    return compiler.compile(source, fuse=fuse)
+
+
+def _definition(collective: str, gpus: int, chunks: int) -> language.Collective:
+    if collective == ALL_REDUCE:
+        return language.AllReduce(gpus, chunks, inplace=True)
+    if collective == REDUCE_SCATTER:
+        return language.ReduceScatter(gpus, chunks // gpus, inplace=True)
+    if collective == ALL_GATHER:
+        return language.AllGather(gpus, chunks // gpus, inplace=True)
+    if collective == ALL_TO_ALL:
+        return language.AllToAll(gpus, chunks // gpus)
+    return language.Custom(gpus, chunks, lambda rank, index: [(rank - 1, index)] if rank else None)

@@ -1,0 +1,36 @@
+"""A program before compilation: the copies and reductions that its author asked for, in order."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from archmodel.collectives.program import Layout, Place, Protocol
+
+
+class Operation(NamedTuple):
+    """`count` chunks go from `source` on `sender` to `destination` on `receiver`."""
+
+    reduces: bool  # they are added to the destination, rather than stored over it
+    sender: int
+    source: Place
+    receiver: int
+    destination: Place
+    count: int
+    channel: int | None  # the scheduling hints
+    send_block: int | None
+    receive_block: int | None
+    line: str  # where the author wrote it
+
+    def part(self, first: int, count: int) -> "Operation":
+        return self._replace(
+            source=self.source.plus(first), destination=self.destination.plus(first), count=count
+        )
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    layout: Layout
+    protocol: Protocol
+    instances: int
+    operations: tuple[Operation, ...]
+    scratch_chunks: tuple[int, ...]  # by rank

@@ -34,25 +34,26 @@ def chunk_of(buffer: Buffer, index: int) -> Span:
 def contributed(collective: str, buffer: Buffer, rank: int) -> list[Contents]:
     """What a rank's buffer holds before a collective that runs alone."""
     whole = Span(buffer.address, buffer.size_bytes)
-    return _in_place(chunk_of(buffer, rank) if collective == ALL_GATHER else whole, (rank,))
+    return _sum(chunk_of(buffer, rank) if collective == ALL_GATHER else whole, (rank,))
 
 
 def promised(
     collective: str, buffer: Buffer, rank: int, gpus: int, output: Buffer | None = None
 ) -> list[Contents]:
-    """What a rank must hold afterwards. All-to-all delivers into `output`."""
-    ranks = tuple(range(gpus))
+    """What a rank must hold afterwards, in `output` if the collective is not in place."""
+    ranks, shift = tuple(range(gpus)), output.address - buffer.address if output else 0
+    own = chunk_of(buffer, rank)
     if collective == ALL_REDUCE:
-        return _in_place(Span(buffer.address, buffer.size_bytes), ranks)
+        return _sum(Span(buffer.address, buffer.size_bytes), ranks, shift)
     if collective == REDUCE_SCATTER:
-        return _in_place(chunk_of(buffer, rank), ranks)
+        return _sum(own, ranks, shift)
     if collective == ALL_GATHER:
-        return [held for peer in ranks for held in _in_place(chunk_of(buffer, peer), (peer,))]
-    assert collective == ALL_TO_ALL and output
-    origin, size_bytes = chunk_of(buffer, rank)
-    starts = (chunk_of(output, peer).address for peer in ranks if size_bytes)
-    return [Contents(start, size_bytes, (peer,), origin) for peer, start in enumerate(starts)]
+        return [held for peer in ranks for held in _sum(chunk_of(buffer, peer), (peer,), shift)]
+    assert collective == ALL_TO_ALL
+    moves = ((peer, shift + (peer - rank) * buffer.chunk_bytes) for peer in ranks)
+    return [held for peer, distance in moves for held in _sum(own, (peer,), distance)]
 
 
-def _in_place(span: Span, ranks: tuple[int, ...]) -> list[Contents]:
-    return [Contents(*span, ranks, span.address)] if span.size_bytes else []
+def _sum(span: Span, ranks: tuple[int, ...], shift: int = 0) -> list[Contents]:
+    origin, size_bytes = span
+    return [Contents(origin + shift, size_bytes, ranks, origin)] if size_bytes else []

@@ -43,7 +43,7 @@ class ProtocolCosts(Section):
 class Collective(Section):
     algorithm: str = "auto"
     """`auto`, `ring`, `direct`, `in-switch` or another of the library's algorithms."""
-    channels: CountByGpus = ((1, 80),)
+    channels: CountByGpus = ((1, 24),)
     """Thread blocks of a built-in collective, each on a unit of its own: a number, or rows of
     [GPUs, number]."""
     cached: bool = False
@@ -53,6 +53,11 @@ class Collective(Section):
     nothing is to be added, and so skips the FIFO."""
     pull: bool = False
     """Whether Simple's FIFO lies at the sender, and the receiver reads it over the link."""
+    fuse_all_reduce: bool = False
+    """Whether a ring all-reduce sends each finished sum straight on, rather than running a whole
+    reduce-scatter and then an all-gather."""
+    in_place: bool = True
+    """Whether an all-gather that is timed alone finds its own chunk already in the output."""
     ll_up_to: SizeByGpus = ((1, 0),)
     """Largest buffer for which a built-in collective takes LL: a size, or rows of [GPUs, size]."""
     ll128_up_to: SizeByGpus = ((1, 0),)

@@ -1,0 +1,180 @@
+"""Add a collective to a plan.
+
+Every collective is a program. `schedule` binds it to addresses, and `kernels` or `copies` turns it
+into tasks; only `in_switch` has no program.
+"""
+
+from collections.abc import Sequence
+from math import gcd
+
+from archmodel.collectives import library
+from archmodel.collectives.chunks import Span
+from archmodel.collectives.program import (
+    ALL_GATHER,
+    ALL_REDUCE,
+    CUSTOM,
+    PROTOCOLS,
+    REDUCE_SCATTER,
+    Program,
+)
+from archmodel.collectives.runtime.call import Call, Ready, signal
+from archmodel.collectives.runtime.copies import Copies
+from archmodel.collectives.runtime.in_switch import IN_SWITCH, add_in_switch, check_switch
+from archmodel.collectives.runtime.kernels import Kernel, Transport
+from archmodel.collectives.runtime.schedule import Schedule
+from archmodel.errors import NotApplicableError
+from archmodel.machine import Machine
+from archmodel.plan import Buffer, PlanBuilder, Signal, UnitKind, Wait
+
+__all__ = ["IN_SWITCH", "add_collective", "algorithm_for", "is_symmetric", "programs_for"]
+
+
+def add_collective(
+    plan: PlanBuilder,
+    collective: str | Program,
+    buffer: Buffer,
+    after: Sequence[Wait | None] | None = None,
+    *,
+    output: Buffer | None = None,
+    ranks: Sequence[int] | None = None,
+    part: Span | None = None,
+    engine: str = "sm",
+    algorithm: str | None = None,
+    protocol: str | None = None,
+    pool: int | None = None,
+    launch: bool = True,
+    ready: Ready | None = None,
+    arrived: int | None = None,
+) -> list[Wait]:
+    """Run a built-in collective, or a program, on a full buffer that has a chunk for each rank.
+
+    `after` and the result have one entry for each of `ranks`, by default for each of `plan.parts`.
+
+    output: a second full buffer for what does not run in place. All-gather can use one too.
+    part: the offset and size of the bytes, within every chunk, to work on.
+    engine: `sm`, `copy`, or `copy-add` for engines that add even if the machine's do not.
+    pool: the compute units of its kernels; by default all, ahead of other work.
+    ready: given a GPU and bytes of `buffer`, what must hold before they are read there.
+    arrived: the first of a counter for each rank. Counter `(chunk - rank) % ranks` rises by the
+        bytes of that chunk that an all-gather has put in place.
+    """
+    machine, gpus = plan.machine, tuple(range(plan.gpus) if ranks is None else ranks)
+    name = collective if isinstance(collective, str) else collective.collective
+    algorithm = algorithm or algorithm_for(machine, name, engine)
+    in_switch = isinstance(collective, str) and algorithm == IN_SWITCH
+    adds = engine == "copy-add" or (engine == "copy" and machine.dma.adds)
+    programs = programs_for(machine, collective, len(gpus), algorithm, engine, adds)
+    if name != ALL_GATHER and all(p.layout.in_place and p.collective != CUSTOM for p in programs):
+        output = None
+    elif output is None and name != ALL_GATHER:
+        output = _received(plan, buffer, len(gpus))
+    pool = plan.pool(UnitKind.COMPUTE, priority=1) if pool is None else pool
+    number = plan.parts[0].counter()
+    call = Call(plan, gpus, buffer, output or buffer, part, pool, launch, ready, arrived, number)
+
+    builders = list(enumerate(call.builders))
+    ends = [gpu.host(after[rank] if after else None) for rank, gpu in builders]
+    if arrived is not None:
+        for rank, gpu in builders:
+            own = Signal(arrived, amount=call.chunk(buffer, rank).size_bytes)
+            signal(gpu, ends[rank], [own])
+    if in_switch and len(gpus) > 1:
+        if len(gpus) < plan.gpus:
+            raise NotApplicableError("a switch adds over all GPUs, not over a group")
+        return [add_in_switch(call, name, rank, gpu, ends[rank]) for rank, gpu in builders]
+
+    for program in programs:
+        schedule = Schedule(program, call, aligned=isinstance(collective, str))
+        label = name if program.collective == CUSTOM else program.collective
+        writer: Kernel | Copies
+        if engine == "sm":
+            transport = _transport(call, collective, program, algorithm, protocol)
+            writer = Kernel(schedule, transport, label)
+            if program is programs[0]:
+                start_ns = writer.costs.start_ns
+                ends = [call.launched(gpu, ends[rank], start_ns) for rank, gpu in builders]
+        else:
+            writer = Copies(schedule, adds, label)
+        ends = [writer.add(rank, gpu, ends[rank]) for rank, gpu in builders]
+    return ends
+
+
+def algorithm_for(machine: Machine, collective: str, engine: str = "sm") -> str:
+    """`collective.algorithm` where the collective has it, and else the one that fills the links."""
+    chosen, topology = machine.collective.algorithm, machine.link.topology
+    gathers_or_sums = collective in (ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER)
+    if chosen != "auto" and (gathers_or_sums or chosen not in ("ring", IN_SWITCH)):
+        return chosen
+    one_hop = topology == "mesh" or (topology == "switch" and engine != "sm")
+    return "ring" if gathers_or_sums and not one_hop else "direct"
+
+
+def programs_for(
+    machine: Machine,
+    collective: str | Program,
+    gpus: int,
+    algorithm: str,
+    engine: str = "sm",
+    adds: bool = False,
+) -> list[Program]:
+    """What runs, one after the other."""
+    if isinstance(collective, Program):
+        collective.require_gpus(gpus)
+        if engine != "sm":
+            raise NotApplicableError(f"{collective.name} is a program for compute units")
+        return [collective]
+    if gpus == 1:
+        return []
+    if algorithm == IN_SWITCH:
+        check_switch(machine, collective, gpus)
+        return []
+    fused = algorithm == "ring" and engine == "sm" and machine.collective.fuse_all_reduce
+    if collective == ALL_REDUCE and algorithm in ("ring", "direct") and not fused:
+        halves = REDUCE_SCATTER, ALL_GATHER
+        return [programs_for(machine, half, gpus, algorithm, engine, adds)[0] for half in halves]
+    if (collective, algorithm) == (REDUCE_SCATTER, "direct") and not adds:
+        algorithm = "all-pairs"  # one pass sums all that has arrived
+    strides: tuple[int, ...] = (1,)
+    if algorithm == "ring" and machine.link.topology == "mesh":
+        strides = tuple(stride for stride in range(1, gpus) if gcd(stride, gpus) == 1)
+    per_node = machine.nodes.gpus_per_node
+    return [library.build(collective, algorithm, gpus, gpus_per_node=per_node, strides=strides)]
+
+
+def is_symmetric(
+    machine: Machine,
+    collective: str | Program,
+    gpus: int,
+    size_bytes: int,
+    chunk_bytes: int,
+    algorithm: str | None = None,
+) -> bool:
+    """Whether one GPU can stand for all."""
+    name = collective if isinstance(collective, str) else collective.collective
+    programs = programs_for(machine, collective, gpus, algorithm or algorithm_for(machine, name))
+    return size_bytes == gpus * chunk_bytes and all(program.is_symmetric for program in programs)
+
+
+def _received(plan: PlanBuilder, buffer: Buffer, gpus: int) -> Buffer:
+    """Every chunk has its full size, as all-to-all may put a whole one in the last place."""
+    size_bytes = max(buffer.size_bytes, gpus * buffer.chunk_bytes)
+    return plan.buffer(
+        "received", size_bytes, chunk_bytes=buffer.chunk_bytes, watched=buffer.watched
+    )
+
+
+def _transport(
+    call: Call, collective: str | Program, program: Program, algorithm: str, protocol: str | None
+) -> Transport:
+    if isinstance(collective, Program):
+        return Transport(PROTOCOLS[protocol] if protocol else program.protocol)
+    settings = call.plan.machine.collective
+    size_bytes = sum(call.chunk(call.input, rank).size_bytes for rank in range(call.size))
+    fused_ring = program.collective == ALL_REDUCE and algorithm == "ring"
+    return Transport(
+        PROTOCOLS[protocol or settings.protocol_for(call.size, size_bytes)],
+        call.channels,
+        direct=settings.direct,
+        whole_steps=True,
+        forwarding_source=ALL_GATHER if fused_ring else None,
+    )

@@ -1,0 +1,318 @@
+"""Run a program as one kernel: thread blocks on compute units, joined by FIFOs.
+
+A block loops over tiles of a chunk, and for each tile over its steps. A step is cut into messages,
+which take FIFO slots; a message into slices, each with its own handshake; and a slice into pieces,
+which flow through the block's pipeline.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+from archmodel.collectives.chunks import Span, chunk_size
+from archmodel.collectives.program import Block, Dependency, Protocol
+from archmodel.collectives.runtime.call import Call, Run, runs, shares
+from archmodel.collectives.runtime.schedule import Connection, Move, Operation, Schedule
+from archmodel.errors import NotApplicableError
+from archmodel.plan import LOCAL, NONE, Access, GpuBuilder, Signal, TaskBuilder, TrafficClass, Wait
+
+PIECE_BYTES = 8 << 10  # 512 threads move 16 bytes each, flags included
+PIECES_IN_FLIGHT = 8  # NCCL's unrolling
+MIN_SLICE_BYTES = 32 << 10
+MIN_LANE_BYTES = 512  # a wavefront's worth
+
+
+class Segment(NamedTuple):
+    """Bytes of one move that travel in one slice."""
+
+    move: Move
+    offset: int  # in the move's chunk
+    size_bytes: int
+    message_offset: int
+
+
+@dataclass(frozen=True)
+class Transport:
+    """What sets the built-in collectives apart from MSCCL's interpreter, which is the default."""
+
+    protocol: Protocol
+    channels: int = 1  # copy the program's blocks, each on a lane of every chunk, up to this many
+    direct: bool = False  # what is only to be stored skips the FIFO
+    whole_steps: bool = False  # shrink the tile until every step is one message
+    forwarding_source: str | None = None  # the label of steps that receive and add nothing
+
+
+def slice_bytes(protocol: Protocol, message_bytes: int, line_bytes: int = 128) -> int:
+    if has_flags(protocol):
+        return message_bytes
+    return max(chunk_size(message_bytes, 2, line_bytes), MIN_SLICE_BYTES)
+
+
+def has_flags(protocol: Protocol) -> bool:
+    """Whether the data carries its own flags, so that no fence is needed."""
+    return protocol.line_payload_bytes < protocol.line_bytes
+
+
+def block_slots(call: Call, blocks: int) -> int:
+    """Blocks spin on one another, so all must be resident. Each keeps a unit if there is room."""
+    workgroups = call.plan.machine.compute.workgroups
+    if blocks > call.units * workgroups:
+        raise NotApplicableError(
+            f"the collective's {blocks} thread blocks must be resident together, "
+            f"but {call.units} compute units hold {call.units * workgroups}"
+        )
+    return workgroups // -(-blocks // call.units)
+
+
+class Kernel:
+    def __init__(self, schedule: Schedule, transport: Transport, label: str) -> None:
+        self.schedule, self.transport, self.label = schedule, transport, label
+        self.call, program, protocol = schedule.call, schedule.program, transport.protocol
+        self.machine = self.call.plan.machine
+        self.costs = self.machine.collective.costs(protocol.name)
+        blocks = max(1, *(len(rank.blocks) for rank in program.ranks))
+        self.lanes = shares(schedule.chunk_bytes, transport.channels // blocks, MIN_LANE_BYTES)
+        self.slots = block_slots(self.call, blocks * len(self.lanes))
+
+        most_chunks = max((step.count for _, step in program.steps()), default=1) or 1
+        self.tile_bytes = protocol.tile_bytes
+        if transport.whole_steps:
+            self.tile_bytes = max(self.tile_bytes // most_chunks // 128, 1) * 128
+        self.tile_bytes = max(1, min(self.tile_bytes, max(size for _, size in self.lanes)))
+        self.chunks_per_message = min(protocol.chunks_per_message(self.tile_bytes), most_chunks)
+        self.payload_bytes = chunk_size(self.chunks_per_message * self.tile_bytes, 1, 256)
+        self.slot_bytes = self.payload_bytes + chunk_size(
+            self.flag_bytes(self.payload_bytes), 1, 256
+        )
+
+        connections = {
+            schedule.incoming(rank, block)
+            for rank, share in enumerate(program.ranks)
+            for block in share.blocks
+        }
+        self._connections = {name: index for index, name in enumerate(sorted(connections))}
+        self._fifo_bytes = protocol.messages_in_flight * self.slot_bytes
+        size_bytes = len(connections) * len(self.lanes) * self._fifo_bytes
+        self._fifos = self.call.staging(f"{label} FIFOs", size_bytes)
+
+    def add(self, rank: int, gpu: GpuBuilder, after: Wait) -> Wait:
+        """Add one rank's blocks. Returns their end."""
+        done, blocks = gpu.counter(), self.schedule.program.ranks[rank].blocks
+        for lane in range(len(self.lanes)):
+            for number in range(len(blocks)):
+                task = gpu.task(
+                    self.call.pool,
+                    self.label,
+                    traffic_class=TrafficClass.COMMUNICATION,
+                    after=after,
+                    done=done,
+                    slots=self.slots,
+                    depth=PIECES_IN_FLIGHT,
+                )
+                _BlockWriter(self, task, rank, number, lane).write()
+        return Wait(done, len(blocks) * len(self.lanes)) if blocks else after
+
+    def flag_bytes(self, payload_bytes: int) -> int:
+        protocol = self.transport.protocol
+        lines = -(-payload_bytes // protocol.line_payload_bytes)
+        return lines * (protocol.line_bytes - protocol.line_payload_bytes)
+
+    def fifo(self, connection: Connection, lane: int, rank: int, peer: int) -> "_Fifo":
+        index = self._connections.get(connection, 0) * len(self.lanes) + lane
+        gpus, per_node = self.call.gpus, self.machine.nodes.gpus_per_node or self.call.plan.gpus
+        pulled = (
+            self.machine.collective.pull
+            and not has_flags(self.transport.protocol)
+            and gpus[rank] // per_node == gpus[peer] // per_node
+        )
+        name = (
+            f"{self.label} FIFO on channel {connection.channel}.{lane} from rank +{connection[1]}"
+        )
+        return _Fifo(self, name, self._fifos.address + index * self._fifo_bytes, gpus[peer], pulled)
+
+
+@dataclass
+class _Fifo:
+    """One end of a connection. Both ends count alike, and so name the same counters."""
+
+    kernel: Kernel
+    name: str
+    address: int
+    peer: int
+    pulled: bool  # it lies at the sender
+    messages: int = 0  # that took a slot
+    slices: int = 0
+    runs: int = 0
+
+    @property
+    def slot(self) -> int:
+        depth = self.kernel.transport.protocol.messages_in_flight
+        return self.address + self.messages % depth * self.kernel.slot_bytes
+
+    def counter(self, purpose: str) -> int:
+        return self.kernel.call.counter(self.name, purpose)
+
+    def room(self) -> list[Wait]:
+        needed = self.messages + 1 - self.kernel.transport.protocol.messages_in_flight
+        return [Wait(self.counter("room"), needed)] if needed > 0 else []
+
+    def flags(self, run: Run) -> int:
+        """The first of a counter for each piece of the next run, which rises as the piece lands."""
+        self.runs += 1
+        return self.kernel.call.counter(self.name, "flags", self.runs, run, count=run.repeat)
+
+    def accesses(self, offset: int, run: Run, peer: int) -> list[Access]:
+        """The data of a run, then its flags."""
+        kernel = self.kernel
+        data = kernel.call.access(self.slot + offset, run)._replace(peer=peer)
+        flag_bytes = kernel.flag_bytes(run.piece_bytes)
+        address = self.slot + kernel.payload_bytes + kernel.flag_bytes(offset + run.offset)
+        flags = data._replace(
+            address=address, row_bytes=flag_bytes, repeat_stride=flag_bytes, overhead=True
+        )
+        return [data, flags] if flag_bytes else [data]
+
+
+class _BlockWriter:
+    def __init__(self, kernel: Kernel, task: TaskBuilder, rank: int, number: int, lane: int):
+        self.kernel, self.task, self.rank, self.number, self.lane = kernel, task, rank, number, lane
+        schedule, self.call, self.protocol = kernel.schedule, kernel.call, kernel.transport.protocol
+        self.blocks: Sequence[Block] = schedule.program.ranks[rank].blocks
+        block = self.blocks[number]
+        self.incoming = kernel.fifo(schedule.incoming(rank, block), lane, rank, block.receive_peer)
+        self.outgoing = kernel.fifo(schedule.outgoing(rank, block), lane, rank, block.send_peer)
+        self.flagged = has_flags(self.protocol)
+        self.piece_bytes = (
+            PIECE_BYTES * self.protocol.line_payload_bytes // self.protocol.line_bytes
+        )
+        self.unlanded: set[int] = set()  # chunks that it has stored to since it last waited
+
+    def write(self) -> None:
+        kernel, lane = self.kernel, self.kernel.lanes[self.lane]
+        self.task.step()  # a block may have nothing to move
+        for index, offset in enumerate(range(0, lane.size_bytes, kernel.tile_bytes)):
+            self.unlanded.clear()
+            for operation in kernel.schedule.operations[self.rank][self.number]:
+                self._operation(operation, index, lane.part(offset, kernel.tile_bytes))
+
+    def _operation(self, operation: Operation, tile_index: int, tile: Span) -> None:
+        moves, per_message = operation.moves, self.kernel.chunks_per_message
+        waits = [self._dependency(dependency, tile_index) for dependency in operation.after]
+        hazard = any(at in self.unlanded for move in moves for at in (*move.reads, move.write))
+        if waits or hazard:
+            self.task.step(waits=waits, sync=hazard)
+        if hazard:
+            self.unlanded.clear()
+        self.unlanded.update(move.write for move in moves if move.write is not None)
+        for first in range(0, len(moves), per_message):
+            self._message(operation, moves[first : first + per_message], tile)
+        if operation.signals:
+            progress = Signal(self._progress(self.number))
+            self.task.step(signals=[progress], fence=bool(self.unlanded))
+
+    def _progress(self, block: int) -> int:
+        return self.call.counter(self.kernel.label, f"progress of block {block}.{self.lane}")
+
+    def _dependency(self, dependency: Dependency, tile_index: int) -> Wait:
+        """A block's progress counts its signalling steps, over all tiles."""
+        flags = [step.signals for step in self.blocks[dependency.block].steps]
+        level = tile_index * sum(flags) + sum(flags[: dependency.step]) + 1
+        return Wait(self._progress(dependency.block), level)
+
+    def _is_direct(self, receiver: Move | None) -> bool:
+        if not self.kernel.transport.direct or self.flagged:
+            return False
+        return receiver is not None and not receiver.reads
+
+    def _message(self, operation: Operation, moves: list[Move], tile: Span) -> None:
+        kind, incoming, outgoing = operation.kind, self.incoming, self.outgoing
+        staged_in = kind.receives and not self._is_direct(moves[0])
+        staged_out = kind.sends and not self._is_direct(moves[0].receiver)
+        slices = list(self._slices(moves, tile))
+        for segments in slices:
+            waits = outgoing.room() if staged_out and segments is slices[0] else []
+            signals, stored = [], []
+            if kind.receives and not self.flagged:
+                incoming.slices += 1
+                waits.append(Wait(incoming.counter("slices"), incoming.slices))
+            for move, offset, size_bytes, _ in segments:
+                waits += self.call.gates(self.rank, [at + offset for at in move.reads], size_bytes)
+                stored += self.call.arrivals(self.rank, move.write, size_bytes)
+            self._slice(operation, segments, waits, staged_in, staged_out)
+            if posts := kind.sends and not self.flagged:
+                signals.append(Signal(outgoing.counter("slices"), outgoing.peer))
+            if staged_in and segments is slices[-1]:
+                signals.append(Signal(incoming.counter("room"), incoming.peer))
+            if signals or stored:
+                self.task.step(signals=signals + stored, fence=posts or bool(stored))
+        incoming.messages += bool(slices and staged_in)
+        outgoing.messages += bool(slices and staged_out)
+
+    def _slices(self, moves: list[Move], tile: Span) -> Iterator[list[Segment]]:
+        sizes = [Span(0, move.size_bytes).part(*tile).size_bytes for move in moves]
+        *starts, message_bytes = accumulate(sizes, initial=0)
+        length = slice_bytes(self.protocol, message_bytes)
+        for first in range(0, message_bytes, length or 1):
+            segments = []
+            for move, start, size_bytes in zip(moves, starts, sizes, strict=True):
+                low, high = max(start, first), min(start + size_bytes, first + length)
+                if low < high:
+                    segments.append(Segment(move, tile.address + low - start, high - low, low))
+            yield segments
+
+    def _slice(
+        self,
+        operation: Operation,
+        segments: list[Segment],
+        waits: list[Wait],
+        staged_in: bool,
+        staged_out: bool,
+    ) -> None:
+        kernel, kind = self.kernel, operation.kind
+        work = [(s, run) for s in segments for run in runs(s.size_bytes, self.piece_bytes)]
+        forwarding = kernel.transport.forwarding_source
+        only_forwards = forwarding and kind.receives and not kind.reads_source
+        source = self.call.plan.source(forwarding or "") if only_forwards else NONE
+        for index, (segment, run) in enumerate(work):
+            loads = self._loads(segment, run, kind.receives, staged_in)
+            stores = self._stores(segment, run, kind.receives and not staged_in, staged_out)
+            polls = []
+            if kind.receives and self.flagged:
+                polls.append(Wait(self.incoming.flags(run), run.piece_bytes, counter_stride=1))
+            if index == 0:
+                self.task.step(waits=waits + polls, delay_ns=kernel.costs.step_ns)
+            if not stores:
+                continue
+            sums = sum(1 << bit for bit, load in enumerate(loads) if not load.overhead)
+            moved = run.piece_bytes * sum(not access.overhead for access in loads + stores)
+            self.task.step(
+                waits=polls,
+                loads=[load._replace(source=source) for load in loads],
+                delay_ns=moved / (kernel.costs.unit_gb_per_s or float("inf")),
+                stores=[s._replace(sums=0 if s.overhead else sums, source=source) for s in stores],
+                repeat=run.repeat,
+            )
+
+    def _loads(self, segment: Segment, run: Run, receives: bool, staged: bool) -> list[Access]:
+        move, fifo = segment.move, self.incoming
+        addresses = move.reads
+        if receives and not staged and move.write is not None:
+            addresses = [move.write]  # the sender has put it there
+        loads = [self.call.access(address + segment.offset, run) for address in addresses]
+        if staged:
+            loads += fifo.accesses(segment.message_offset, run, fifo.peer if fifo.pulled else LOCAL)
+        return loads
+
+    def _stores(self, segment: Segment, run: Run, in_place: bool, staged: bool) -> list[Access]:
+        move, fifo, stores = segment.move, self.outgoing, []
+        if staged:
+            stores = fifo.accesses(segment.message_offset, run, LOCAL if fifo.pulled else fifo.peer)
+            if self.flagged:
+                stores[0] = stores[0]._replace(landed=fifo.flags(run), landed_stride=1)
+        elif move.receiver and move.receiver.write is not None:
+            remote = self.call.access(move.receiver.write + segment.offset, run)
+            stores.append(remote._replace(peer=fifo.peer))
+        if move.write is not None and not in_place:
+            stores.append(self.call.access(move.write + segment.offset, run))
+        return stores

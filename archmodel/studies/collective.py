@@ -1,0 +1,289 @@
+"""Time a collective alone, as nccl-tests does."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, Unpack
+
+import pandas as pd
+
+from archmodel import limits
+from archmodel.collectives import library, msccl_xml, verifier
+from archmodel.collectives.chunks import chunk_size, contributed, promised
+from archmodel.collectives.program import (
+    ALL_GATHER,
+    ALL_REDUCE,
+    ALL_TO_ALL,
+    CUSTOM,
+    PROTOCOLS,
+    REDUCE_SCATTER,
+    Program,
+)
+from archmodel.collectives.program import Buffer as Role
+from archmodel.collectives.runtime import IN_SWITCH, add_collective, algorithm_for, is_symmetric
+from archmodel.errors import InputError, NotApplicableError, did_you_mean
+from archmodel.files import PathLike, plain_suffix
+from archmodel.machine import Machine, load_machine
+from archmodel.plan import Buffer, Contents, Plan, PlanBuilder
+from archmodel.results import Result, provenance
+from archmodel.studies.simulate import RunOptions, simulate
+from archmodel.units import format_size, parse_size
+
+STANDARD = (ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, ALL_TO_ALL)
+NAMES = (*STANDARD, "all-to-next")
+ENGINES = ("sm", "copy")
+DEFAULT_GPUS = 8
+
+
+class Case(NamedTuple):
+    """One run. An algorithm or protocol of None is the machine's choice."""
+
+    collective: str | Program
+    gpus: int
+    size_bytes: int
+    algorithm: str | None = None
+    protocol: str | None = None
+    engine: str = "sm"
+
+    @property
+    def name(self) -> str:
+        return self.collective if isinstance(self.collective, str) else self.collective.collective
+
+    def settled(self, machine: Machine) -> "Case":
+        """With the machine's choices filled in. Only kernels with FIFOs have a protocol."""
+        if isinstance(self.collective, Program):
+            algorithm, protocol = self.collective.name, self.collective.protocol.name
+        else:
+            algorithm = self.algorithm or algorithm_for(machine, self.name, self.engine)
+            protocol = machine.collective.protocol_for(self.gpus, self.size_bytes)
+        has_protocol = self.engine == "sm" and algorithm != IN_SWITCH
+        protocol = self.protocol or protocol
+        return self._replace(algorithm=algorithm, protocol=protocol if has_protocol else None)
+
+    @property
+    def scheme(self) -> str:
+        return f"{self.algorithm}/{self.protocol or self.engine}"
+
+
+def collective(
+    collective: PathLike | Program,
+    sizes: int | str | Iterable[int | str],
+    *,
+    gpus: int | None = None,
+    config: PathLike | Machine = "t3-paper",
+    overrides: Mapping[str, Any] | None = None,
+    algorithm: str | None = None,
+    protocol: str | None = None,
+    engine: str = "sm",
+    all_gpus: bool = False,
+    **options: Unpack[RunOptions],
+) -> Result:
+    """Time a named collective, or an MSCCL XML file, on full buffers of these sizes.
+
+    A size may be a range that doubles, such as "64KiB..512MiB". `algorithm` and `protocol` may
+    be "all"; every algorithm is then tried under every protocol, unless one is named.
+    """
+    machine, subject = load_machine(config, overrides), _subject(collective)
+    size_list = parse_sizes(sizes)
+    if gpus is None:
+        gpus = subject.gpus if isinstance(subject, Program) else DEFAULT_GPUS
+    if gpus < 2:
+        raise InputError(f"a collective needs at least 2 GPUs, not {gpus}")
+    limits.GPUS.check(gpus)
+    engine = _choose("engine", engine, ENGINES)
+    algorithms, protocols = _algorithms(subject, algorithm), _protocols(protocol, algorithm, engine)
+    cases = dict.fromkeys(
+        Case(subject, gpus, size_bytes, algorithm, protocol, engine).settled(machine)
+        for size_bytes in size_list
+        for algorithm in algorithms
+        for protocol in protocols
+    )
+    arguments = {
+        "collective": subject.name if isinstance(collective, Program) else os.fspath(collective),  # type: ignore[union-attr]
+        "sizes": size_list,
+        "gpus": gpus,
+        "algorithm": algorithm,
+        "protocol": protocol,
+        "engine": engine,
+        "all_gpus": all_gpus,
+    }
+    origin = provenance("collective", machine, options=arguments)
+    if isinstance(subject, Program):
+        try:
+            failures = _verify(subject, gpus, list(cases))
+        except InputError as error:
+            raise InputError(f"{arguments['collective']}: {error}") from None
+        if failures:
+            return Result(
+                {"summary": pd.DataFrame(columns=["scheme", "time_us"])}, origin, failures
+            )
+
+    plans, labelled, skipped = {}, {}, {}
+    for case in cases:
+        try:
+            plans[_label(case)] = plan_alone(machine, case, all_gpus=all_gpus)
+            labelled[_label(case)] = case
+        except InputError as error:
+            if len(algorithms) == 1:
+                raise
+            skipped[case.algorithm] = str(error)
+    if not plans:
+        raise NotApplicableError(next(iter(skipped.values())))
+    result = simulate(plans, origin, **options)
+    _by_size(result.tables, labelled)
+    if skipped:
+        result.tables["skipped"] = pd.DataFrame(skipped.items(), columns=["scheme", "reason"])
+    return result
+
+
+def parse_sizes(sizes: int | str | Iterable[int | str]) -> list[int]:
+    """Sizes, lists with commas, and ranges that double, in rising order."""
+    found = set()
+    for text in sizes if isinstance(sizes, Iterable) and not isinstance(sizes, str) else [sizes]:
+        for word in str(text).split(", " if ", " in str(text) else ","):
+            if word.isdigit() and len(word) == 3 and word != str(text):
+                raise InputError(f"{text!r}: write a size without thousands separators")
+            low, _, high = word.replace("..", ":").partition(":")
+            size_bytes, last = parse_size(low), parse_size(high or low)
+            if not 0 < size_bytes <= last:
+                raise InputError(f"{word!r}: sizes start at 1 byte, and a range runs upwards")
+            while size_bytes <= last:
+                found.add(size_bytes)
+                size_bytes *= 2
+    if not found:
+        raise InputError("no size was given")
+    return sorted(found)
+
+
+def bus_share(collective: str, gpus: int) -> float:
+    """The bytes that each GPU must send, as a share of the full buffer: nccl-tests' factor."""
+    if collective not in STANDARD:
+        return 1
+    return (2 if collective == ALL_REDUCE else 1) * (gpus - 1) / gpus
+
+
+def plan_alone(machine: Machine, case: Case, *, all_gpus: bool = False) -> Plan:
+    """A plan of one collective, which declares its data for the audit."""
+    subject, gpus, size_bytes, algorithm, protocol, engine = case
+    if size_bytes > machine.dram.capacity_bytes:
+        capacity = format_size(machine.dram.capacity_bytes)
+        raise InputError(f"{format_size(size_bytes)} do not fit in a GPU's {capacity}")
+    chunk_bytes = chunk_size(size_bytes, gpus) if size_bytes % gpus else size_bytes // gpus
+    symmetric = is_symmetric(machine, subject, gpus, size_bytes, chunk_bytes, algorithm)
+    plan = PlanBuilder(machine, gpus, symmetric=symmetric and not all_gpus)
+    source = plan.buffer("input", size_bytes, chunk_bytes=chunk_bytes, watched=True)
+    output = None
+    if not _in_place(machine, case):
+        output = plan.buffer("output", gpus * chunk_bytes, chunk_bytes=chunk_bytes, watched=True)
+    add_collective(
+        plan, subject, source, output=output, engine=engine, algorithm=algorithm, protocol=protocol
+    )
+    for gpu in plan.parts:
+        gpu.initial += contributed(case.name, source, gpu.rank)
+        if case.name in STANDARD:
+            gpu.expected += promised(case.name, source, gpu.rank, gpus, output)
+        elif output and isinstance(subject, Program):
+            gpu.expected += _custom_result(subject, gpu.rank, source, output)
+        elif output and gpu.rank:  # all-to-next
+            gpu.expected.append(
+                Contents(output.address, size_bytes, (gpu.rank - 1,), source.address)
+            )
+    return plan.build()
+
+
+def _in_place(machine: Machine, case: Case) -> bool:
+    if isinstance(case.collective, Program):
+        return case.collective.layout.in_place and case.name != CUSTOM
+    if case.name == ALL_GATHER:
+        return machine.collective.in_place
+    return case.name in (ALL_REDUCE, REDUCE_SCATTER)
+
+
+def _custom_result(
+    program: Program, rank: int, source: Buffer, output: Buffer
+) -> Iterator[Contents]:
+    """What the verifier says that the output ends with, where the audit can express it."""
+    size_bytes = source.size_bytes // program.chunks
+    for (role, index), terms in verifier.final_contents(program)[rank].items():
+        if role is Role.output and len({origin for _, origin in terms}) == 1:
+            origin = source.address + terms[0][1] * size_bytes
+            ranks = tuple(sender for sender, _ in terms)
+            yield Contents(output.address + index * size_bytes, size_bytes, ranks, origin)
+
+
+def _subject(collective: PathLike | Program) -> str | Program:
+    if isinstance(collective, Program):
+        return collective
+    if plain_suffix(collective) or os.path.isfile(collective):  # noqa: PTH113
+        return msccl_xml.read(collective)
+    return _choose("collective", os.fspath(collective), NAMES)
+
+
+def _choose(what: str, word: str, choices: Iterable[str]) -> str:
+    """`AllReduce` and `all_reduce` are `all-reduce`."""
+    spellings = {_letters(choice): choice for choice in choices}
+    if _letters(word) not in spellings:
+        raise InputError(f"unknown {what} {word!r}{did_you_mean(word, spellings.values())}")
+    return spellings[_letters(word)]
+
+
+def _letters(word: str) -> str:
+    return "".join(filter(str.isalnum, word)).lower()
+
+
+def _algorithms(subject: str | Program, algorithm: str | None) -> list[str | None]:
+    if algorithm is None:
+        return [None]
+    if isinstance(subject, Program):
+        raise InputError("a program is its own algorithm; leave out --algorithm")
+    choices = [*library.algorithms(subject), *[IN_SWITCH] * (subject in STANDARD[:3])]
+    chosen = _choose(f"{subject} algorithm", algorithm, [*choices, "all"])
+    return [*choices] if chosen == "all" else [chosen]
+
+
+def _protocols(protocol: str | None, algorithm: str | None, engine: str) -> list[str | None]:
+    if protocol is None:
+        return [*PROTOCOLS] if _letters(algorithm or "") == "all" else [None]
+    if engine != "sm":
+        raise InputError("copy engines have no protocol; leave out --protocol")
+    chosen = _choose("protocol", protocol, [*PROTOCOLS, "all"])
+    return [*PROTOCOLS] if chosen == "all" else [chosen]
+
+
+def _verify(program: Program, gpus: int, cases: list[Case]) -> list[str]:
+    """Whether a program deadlocks depends on the size and the protocol."""
+    program.require_gpus(gpus)
+    for case in cases:
+        variant = replace(program, protocol=PROTOCOLS[case.protocol or program.protocol.name])
+        if failures := verifier.verify(variant, program.chunk_bytes(case.size_bytes)):
+            return [f"{_label(case)}: {failure}" for failure in failures]
+    return []
+
+
+def _label(case: Case) -> str:
+    return f"{case.scheme} on {case.size_bytes:,} bytes"
+
+
+def _by_size(tables: dict[str, pd.DataFrame], cases: Mapping[str, Case]) -> None:
+    """Split each run's label into its scheme and its size, and add nccl-tests' columns."""
+    rows = [cases[label] for label in tables["summary"]["scheme"]]
+    for frame in tables.values():
+        labels = frame["scheme"].astype(str)
+        frame.insert(1, "size_bytes", labels.map({k: case.size_bytes for k, case in cases.items()}))
+        frame["scheme"] = labels.map({label: case.scheme for label, case in cases.items()})
+    summary = tables["summary"].drop(columns=["speedup", "gemm_us"], errors="ignore")
+    rate = summary["size_bytes"] / summary["time_us"] / 1e3
+    head = {
+        "scheme": summary["scheme"],
+        "collective": [case.name for case in rows],
+        "algorithm": [case.algorithm for case in rows],
+        "protocol": [case.protocol or "none" for case in rows],
+        "gpus": [case.gpus for case in rows],
+        "size_bytes": summary["size_bytes"],
+        "time_us": summary["time_us"],
+        "algorithm_gb_per_s": rate,
+        "bus_gb_per_s": rate * bus_share(rows[0].name, rows[0].gpus),
+        "place": summary.groupby("size_bytes")["time_us"].rank(method="min").astype(int),
+    }
+    summary = pd.DataFrame(head).join(summary.drop(columns=list(head), errors="ignore"))
+    tables["summary"] = summary.sort_values(["size_bytes", "place"], ignore_index=True)

@@ -97,7 +97,13 @@ def test_a_split_that_cuts_a_head_is_refused_with_the_splits_that_work(load):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_config_as_people_save_it(load, encoding):
-    body = json.dumps(LLAMA | {"url": "http://a/#b,}"}, indent="\t").replace("head_dim", "Head_Dim")
+    odd = {
+        "url": "http://a/#b,}",
+        "drop_out": float("nan"),
+        "hidden_size": 512.0,
+        "head_dim": "128",
+    }
+    body = json.dumps(LLAMA | odd, indent="\t").replace("head_dim", "Head_Dim")
     text = f"// mine\n# also mine\n{body[:-2]}, /* the\nend */\n}}".replace("\n", "\r\n")
     assert load(text, encoding) == load(LLAMA)
 

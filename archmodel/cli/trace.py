@@ -23,9 +23,9 @@ def _parse_wavefront_tile(ctx: click.Context, param: Any, text: str | None) -> l
     if text is None:
         return None
     sides = text.lower().split("x")
-    if len(sides) != 2:
+    if len(sides) != 2 or not all(side.strip().isdecimal() and len(side) < 9 for side in sides):
         raise click.BadParameter(f"{text!r} is not a shape; write it like 64x64")
-    return [click.INT.convert(side, param, ctx) for side in sides]
+    return [int(side) for side in sides]
 
 
 @click.command("trace", help=COMMANDS["trace"])

@@ -69,8 +69,9 @@ def _read_json(path: Path) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for key, value in pairs:
             # Maps of class labels may differ by case alone; a dimension may not.
-            if values.setdefault(key.lower(), value) != value and "_" in key and key.islower():
+            if key.lower() in values and values[key.lower()] != value and "_" in key:
                 raise InputError(f"{path}: {key} is given twice")
+            values[key.lower()] = value
         return values
 
     text = read_text(path)
@@ -111,6 +112,8 @@ class _Config:
         """The first of these keys that is there. It may be 0 only if the default is."""
         for key in keys:
             if (value := self.get(key)) is not None:
+                if whole := re.fullmatch(r"\s*(\d{1,18})(\.0*)?\s*", str(value)):  # "8" or 8.0
+                    value = int(whole[1])
                 check_range(key, value, int(default != 0), MAX_DIMENSION)
                 return value
         if default is None:
@@ -127,7 +130,8 @@ def _transformer(config: _Config, name: str) -> Transformer:
     kv_heads = 1 if one_kv_head else config.number(*_KV_HEADS, default=heads)
     if heads % kv_heads:
         raise InputError(f"{kv_heads} key-value heads do not divide {heads} attention heads")
-    family, activation = config.text("model_type"), config.text(*_ACTIVATION)
+    family = config.text("model_type")
+    activation = config.text(*_ACTIVATION) or ("silu" if config.get("rms_norm_eps") else "gelu")
     ffn = config.number(*_FFN, default=4 * hidden)
     latent = _latent(config)
     two_stacks = config.get("is_encoder_decoder") or config.get("num_decoder_layers")

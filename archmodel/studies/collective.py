@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 import pandas as pd
@@ -99,7 +100,7 @@ def collective(
         for protocol in protocols
     )
     arguments = {
-        "collective": subject.name if isinstance(collective, Program) else os.fspath(collective),  # type: ignore[union-attr]
+        "collective": collective.name if isinstance(collective, Program) else os.fspath(collective),
         "sizes": size_list,
         "gpus": gpus,
         "algorithm": algorithm,
@@ -214,7 +215,7 @@ def _custom_result(
 def _subject(collective: PathLike | Program) -> str | Program:
     if isinstance(collective, Program):
         return collective
-    if plain_suffix(collective) or os.path.isfile(collective):  # noqa: PTH113
+    if plain_suffix(collective) or Path(collective).is_file():
         return msccl_xml.read(collective)
     return _choose("collective", os.fspath(collective), NAMES)
 

@@ -130,7 +130,8 @@ class Schedule:
                     copied.add(address)
 
     def _pair_messages(self) -> None:
-        sent, received = defaultdict(list), defaultdict(list)
+        sent: dict[tuple[int, int, int], list[Move]] = defaultdict(list)
+        received: dict[tuple[int, int, int], list[Move]] = defaultdict(list)
         for rank, share in enumerate(self.program.ranks):
             for block, operations in zip(share.blocks, self.operations[rank], strict=True):
                 for operation in operations:

@@ -88,7 +88,7 @@ def calibrate(
     }
     for frame in tables.values():
         frame.insert(0, "scheme", "calibrated")
-    arguments = {"measurements": list(map(os.fspath, paths)), "base": os.fspath(config)}
+    arguments = {"measurements": [os.fspath(path) for path in paths], "base": os.fspath(config)}
     return Result(tables, provenance("calibrate", machine, options=arguments))
 
 

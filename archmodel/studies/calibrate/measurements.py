@@ -20,8 +20,9 @@ _ALIASES = {
     **dict.fromkeys(("time", "latency_us"), "time_us"),
     **dict.fromkeys(("ranks", "num_gpus", "ngpus"), "gpus"),
 }
-_NUMBER = r"(?:\d+\.?\d*(?:e[+-]?\d+)?|inf|-?nan)"
-_COLUMNS = rf"\s+({_NUMBER})\s+({_NUMBER})\s+({_NUMBER})\s+(\S+)"  # time, algbw, busbw, wrong
+_TIME = r"(\d+(?:\.\d*)?(?:e[+-]?\d+)?)"  # a long one has no decimals, and so looks like a root
+_RATE = r"(\d+\.\d+|inf|-?nan)"
+_COLUMNS = rf"\s+{_TIME}\s+{_RATE}\s+{_RATE}\s+(\S+)"  # time, algbw, busbw, wrong
 # A library message may break a row after its out-of-place half, or follow it.
 _ROW = re.compile(
     rf"\s*(\d{{1,18}})\s+\d+\s+[a-z]\w*(?:\s+([a-z]\w*))?(?:\s+(-?\d+))?{_COLUMNS}(?:{_COLUMNS})?",

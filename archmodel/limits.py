@@ -33,3 +33,4 @@ DIMENSION = Limit("rows or columns of a GEMM's matrix, or tokens of a model", 1 
 TEXT_BYTES = Limit("bytes in a text file that is read whole, decompressed", 256 << 20)
 STREAM_BYTES = Limit("bytes in a text trace, decompressed", 256 << 30)
 LINE_CHARACTERS = Limit("characters in a line of a text trace", 1 << 20)
+AUDIT_BYTES = Limit("bytes of memory that --audit needs to follow the data", 8 << 30)

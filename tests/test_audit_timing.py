@@ -34,6 +34,7 @@ EARLIEST = [
     ("tRRD_L", "0 ACT 0.0, 6 ACT 0.1", {}),
     ("tFAW", "0 ACT 0.0, 4 ACT 1.0, 8 ACT 2.0, 12 ACT 3.0, 30 ACT 0.1", {}),
     ("tFAW", "0 ACT 0.0, 9 ACT 1.0, 13 ACT 2.0, 17 ACT 3.0, 30 ACT 0.1, 39 ACT 1.1", {}),
+    ("tFAW", "0 ACT 0.0, 4 ACT 1.0, 8 ACT 2.0, 12 ACT 3.0, 30 REFB 0.1", PER_BANK),
     ("tCCD_S", f"{OPEN}, 100 RD 0.0, 103 RD 1.0", {}),
     ("tCCD_S", f"{OPEN}, 100 UPD 0.0, 103 WR 1.0", {}),
     ("tCCD_L", f"{OPEN}, 100 RD 0.0, 105 RD 0.1", {}),

@@ -5,26 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from archmodel import limits
 from archmodel.audit import flow
 from archmodel.audit.layout import lay_out
-from archmodel.errors import InputError
 from archmodel.plan.events import DATA
 from archmodel.plan.model import Contents, Plan
-from archmodel.units import format_size
-
-MAX_STATE_BYTES = 8 << 30
 
 
 class DataAudit:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._layout, count = lay_out(plan)
-        state_bytes = count * (plan.gpus + 9)
-        if state_bytes > MAX_STATE_BYTES:
-            raise InputError(
-                f"--audit would need {format_size(state_bytes)} to follow this run's data; "
-                f"the limit is {format_size(MAX_STATE_BYTES)}"
-            )
+        limits.AUDIT_BYTES.check(count * (plan.gpus + 9))  # a count a rank, flags and an origin
         self._cells = cells = flow.Cells(
             np.zeros(count, np.uint8),
             np.zeros(count, np.int64),

@@ -18,6 +18,7 @@ class Gap(NamedTuple):
 def gaps(dram: Dram) -> list[Gap]:
     t, burst = dram.timing, dram.burst_cycles
     store, column = "WR UPD", "RD WR UPD"
+    opening = "ACT REFB"  # a per-bank refresh opens rows too
     written = t.cwl + burst  # from a store command to the end of its data
     return [
         Gap("tRCDRD", "ACT", "RD", "bank", t.rcd_rd),
@@ -26,8 +27,8 @@ def gaps(dram: Dram) -> list[Gap]:
         Gap("tRP", "PRE", "ACT REFB", "bank", t.rp),
         Gap("tRTP", "RD", "PRE", "bank", t.rtp),
         Gap("tWR", store, "PRE", "bank", written + t.wr),
-        Gap("tRRD_S", "ACT", "ACT REFB", "channel", t.rrd_s),
-        Gap("tRRD_L", "ACT", "ACT REFB", "group", t.rrd_l),
+        Gap("tRRD_S", opening, opening, "channel", t.rrd_s),
+        Gap("tRRD_L", opening, opening, "group", t.rrd_l),
         Gap("tCCD_S", column, column, "channel", t.ccd_s),
         Gap("tCCD_L", column, column, "group", t.ccd_l),
         Gap("tCCDWL", "UPD", column, "group", t.ccd_wl),

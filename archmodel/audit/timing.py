@@ -181,8 +181,8 @@ def _check(log: NDArray[np.void], device: _Device, history: _History, faults: _F
         for scope in range(len(places)):
             last_cycle[gpu, at, scope, places[scope], kind] = cycle
 
-        if kind == ACT:
-            oldest = counts[gpu, at, ACT] % 4
+        if kind in (ACT, REFB):
+            oldest = (counts[gpu, at, ACT] + counts[gpu, at, REFB]) % 4
             if cycle < activate_cycles[gpu, at, oldest] + device.faw:
                 _record(faults, FAW, entry, 0)
             activate_cycles[gpu, at, oldest] = cycle

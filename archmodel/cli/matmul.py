@@ -63,15 +63,17 @@ PRUNED_SHOWN = 3
 @click.option("--all-gpus", is_flag=True, hidden=True, expose_value=False)  # always so
 @options.audit
 @options.commands
+@options.timeline
 @options.jobs
 @options.output
-def command(as_json: bool, out: Path | None, **arguments: Any) -> None:
+def command(as_json: bool, out: Path | None, timeline: Path | None, **arguments: Any) -> None:
     """Simulate C = A x B over several GPUs, by slicing and as DTensor would."""
     from archmodel.studies.matmul import matmul
 
+    options.check_distinct([arguments["config"]], [out, timeline, arguments["commands"]])
     with progress_bar() as progress:
         result = matmul(**arguments, progress=progress)
-    emit(result, as_json=as_json, out=out, show=_show)
+    emit(result, as_json=as_json, out=out, timeline=timeline, show=_show)
 
 
 def _show(result: Result) -> None:

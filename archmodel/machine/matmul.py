@@ -9,9 +9,9 @@ from archmodel.machine.section import Section, Size
 
 class Matmul(Section):
     offset: bool = True
-    """Rotate each stationary tile's operations by the sum of its grid indices."""
+    """Rotate a stationary tile's operations, along each axis, by the sum of its grid indices."""
     extra_offset: int = 0
-    """Rotate them by this many more; 1 moves the first operation, often local, to the end."""
+    """Rotate their list by this many more; 1 moves the first operation, often local, to the end."""
     prefetch: int = Field(2, ge=0, le=1024)
     """Operations by which gets run ahead of the GEMMs; with 0 nothing overlaps a get."""
     gets_in_flight: int = Field(1, ge=1, le=64)

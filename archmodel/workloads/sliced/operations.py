@@ -5,13 +5,15 @@ from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, product
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from archmodel.errors import InputError
 from archmodel.limits import MATMUL_OPERATIONS
 from archmodel.trace.model import DTYPE_BYTES
 from archmodel.workloads.sliced.layouts import Layout, Matrix, Span, TileIndex, share
 from archmodel.workloads.tables import ceil_div
+
+Item = TypeVar("Item")
 
 M, K, N = range(3)
 AXES = {"a": (M, K), "b": (K, N), "c": (M, N)}  # of each matrix's rows and columns
@@ -104,20 +106,21 @@ def operation_lists(
         own = share(Span(0, problem.extents[free]), matrix.copy_of(rank), matrix.layout.copies)
         operations: list[Operation] = []
         for tile in matrix.tiles_of(rank) if own.size else ():
-            # The free axis goes outermost, so that a fetched tile is soon finished with.
             spans = {free: own} | dict(zip(AXES[stationary], matrix.spans(tile), strict=True))
-            found = _slice(problem, spans)
-            turn = (offset * sum(tile) + extra_offset) % len(found)
-            operations += found[turn:] + found[:turn]
+            found = _slice(problem, spans, sum(tile) if offset else 0)
+            if stationary != "c":
+                found = _by_tile(found, "a" if stationary == "b" else "b")
+            operations += _rotated(found, extra_offset)
         lists.append(operations)
     return lists
 
 
-def _slice(problem: Problem, spans: dict[int, Span]) -> list[Operation]:
-    """Cut a box of m x k x n at every tile edge."""
+def _slice(problem: Problem, spans: dict[int, Span], offset: int) -> list[Operation]:
+    """Cut a box of m x k x n at every tile edge. Along each axis, begin `offset` pieces in."""
     a, b, c = problem.matrices.values()
     operations = []
-    for pieces in product(*(_cut(span, problem.cuts[axis]) for axis, span in spans.items())):
+    axes = (_rotated(_cut(span, problem.cuts[axis]), offset) for axis, span in spans.items())
+    for pieces in product(*axes):
         rows, inner, columns = (piece for _, piece in sorted(zip(spans, pieces, strict=True)))
         i, k, j = rows.start, inner.start, columns.start
         tiles = a.tile_at(i, k), b.tile_at(k, j), c.tile_at(i, j)
@@ -128,6 +131,19 @@ def _slice(problem: Problem, spans: dict[int, Span]) -> list[Operation]:
 def _cut(span: Span, cuts: list[int]) -> list[Span]:
     inside = cuts[bisect_right(cuts, span.start) : bisect_left(cuts, span.stop)]
     return [Span(*ends) for ends in pairwise([span.start, *inside, span.stop])]
+
+
+def _rotated(items: list[Item], turn: int) -> list[Item]:
+    turn %= len(items)
+    return items[turn:] + items[:turn]
+
+
+def _by_tile(operations: list[Operation], name: str) -> list[Operation]:
+    """Those on one tile of the matrix that is fetched go together, so that it is soon freed."""
+    groups: dict[TileIndex, list[Operation]] = {}
+    for op in operations:
+        groups.setdefault(getattr(op, name), []).append(op)
+    return [op for group in groups.values() for op in group]
 
 
 def moved_elements(problem: Problem, lists: list[list[Operation]]) -> int:

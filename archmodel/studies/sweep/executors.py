@@ -1,0 +1,123 @@
+"""Where points run. Each function hands every point's rows to `finish`, as soon as it has them."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+from typing import Any
+
+from archmodel.errors import InputError, require, warn
+from archmodel.results.storage import read_json
+from archmodel.studies.simulate import available_cores
+from archmodel.studies.sweep.points import Attachment, Point
+from archmodel.studies.sweep.worker import Rows, failed, run_point
+
+Finish = Callable[[Point, Rows], None]
+
+CONNECT_SECONDS = 15
+_WAKE_SECONDS = 0.2  # an endless wait cannot be interrupted on every system
+
+
+def on_threads(
+    points: Sequence[Point], attachments: Mapping[str, Attachment], finish: Finish, jobs: int | None
+) -> None:
+    """The engine releases the GIL, so threads fill the cores."""
+    cores = jobs or available_cores()
+    workers = min(cores, len(points))
+    stop, lock = threading.Event(), threading.Lock()
+
+    def check(label: str = "", fraction: float = 0) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+
+    def work(point: Point) -> None:
+        with suppress(KeyboardInterrupt):
+            check()
+            rows = run_point(point, attachments, cores // workers, check)
+            with lock:
+                finish(point, rows)
+            return
+        stop.set()
+
+    with ThreadPool(workers) as pool:  # of daemons: leaving waits for none
+        try:
+            for task in [pool.apply_async(work, (point,)) for point in points]:
+                while not task.ready():
+                    task.wait(_WAKE_SECONDS)
+                task.get()
+                check()
+        finally:
+            stop.set()
+            with lock:  # let a point that is being stored get there
+                pass
+
+
+def on_cluster(
+    points: Sequence[Point], attachments: Mapping[str, Attachment], finish: Finish, scheduler: Any
+) -> None:
+    """Dask hands the points of a lost worker to the others."""
+    distributed = require("distributed", "cluster")
+    with _client(distributed, scheduler) as client:
+        if not client.nthreads():
+            warn("the scheduler has no workers yet; waiting for some")
+        # As tasks, and not scattered, so that the scheduler can send them again.
+        shared = {
+            digest: client.submit(_itself, attachment, pure=False)
+            for digest, attachment in attachments.items()
+        }
+        pending = {}
+        for point in points:
+            own = {digest: shared[digest] for digest in point.attachments.values()}
+            pending[client.submit(run_point, point, own, pure=False)] = point
+        try:
+            for future in distributed.as_completed(list(pending), loop=client.loop):
+                point = pending.pop(future)
+                finish(point, _rows_of(distributed, future, point))
+        finally:
+            with suppress(OSError, CancelledError):
+                client.cancel(list(pending))
+
+
+def _itself(attachment: Attachment) -> Attachment:
+    return attachment
+
+
+def _rows_of(distributed: Any, future: Any, point: Point) -> Rows:
+    try:
+        return future.result()
+    except distributed.KilledWorker:
+        return failed(point.schemes, "every worker that ran it died; it may need more memory")
+    except InputError:
+        raise
+    except (CancelledError, OSError):
+        raise InputError("the scheduler was lost; run the sweep again to resume") from None
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(f"the cluster cannot run points: {cause}") from None
+
+
+@contextmanager
+def _client(distributed: Any, scheduler: Any) -> Iterator[Any]:
+    """From an address, the file that `dask scheduler --scheduler-file` wrote, or a client."""
+    if isinstance(scheduler, distributed.Client):
+        yield scheduler
+        return
+    address = getattr(scheduler, "scheduler_address", str(scheduler))  # a cluster has one
+    if address.lower().endswith(".json"):
+        address = str(read_json(Path(address)).get("address"))
+    log = logging.getLogger("distributed")
+    level = log.level
+    log.setLevel(logging.CRITICAL)  # what matters comes back as an error, in one line
+    try:
+        try:
+            client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, RuntimeError) as error:
+            cause = " ".join(str(error).split())[:200]
+            raise InputError(f"--scheduler {scheduler}: cannot connect: {cause}") from None
+        with client:
+            yield client
+    finally:
+        log.setLevel(level)

@@ -1,0 +1,158 @@
+"""A study's points. Each carries all that it needs, so a worker shares no disk with the client."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import archmodel
+from archmodel.errors import InputError, did_you_mean
+from archmodel.machine import Machine, load_machine
+from archmodel.machine.loading import DEFAULT_PRESET, config_path
+from archmodel.studies.inputs import open_trace
+from archmodel.studies.replay import COLLECTIVES, find_trace
+from archmodel.studies.sweep.study import OPTIONS, Study
+from archmodel.trace.model import Trace
+from archmodel.units import parse_shape
+from archmodel.workloads.huggingface import load_transformer
+
+
+@dataclass(frozen=True, eq=False)
+class Attachment:
+    """An input that many points share: a file's bytes, or a trace that has been read."""
+
+    name: str
+    content: bytes | Trace
+
+    @cached_property
+    def digest(self) -> str:
+        if isinstance(self.content, Trace):
+            return self.content.content_hash()
+        return hashlib.sha256(self.content).hexdigest()
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """One replay, of all the schemes."""
+
+    machine: Machine
+    options: dict[str, Any]  # of `study.OPTIONS`, but for the config and the attached files
+    attachments: dict[str, str]  # the digests of its `trace`, `collective` and `policy`
+    schemes: tuple[str, ...]
+    placement: int
+    model_version: str
+
+    @cached_property
+    def key(self) -> str:
+        """A hash of everything that the point's rows depend on, and of no file's path."""
+        config = self.machine.model_dump(mode="json", exclude={"name"})
+        if "policy" in self.attachments:
+            del config["arbiter"]["policy"]
+        facts = config, self.options, self.attachments, self.schemes, self.placement
+        text = json.dumps([self.model_version, *facts], sort_keys=True, default=repr)
+        return hashlib.sha256(text.encode()).hexdigest()
+
+
+class Cell(NamedTuple):
+    """A place in the grid, and its point or else why its machine is not valid."""
+
+    columns: dict[str, Any]
+    point: Point | None
+    error: str = ""
+
+
+@cache
+def model_version() -> str:
+    """The release and a hash of the sources, because an edited model gives other numbers."""
+    package, digest = Path(archmodel.__file__).parent, hashlib.sha256()
+    for path in sorted(package.rglob("*.py"), key=Path.as_posix):
+        if path.relative_to(package).parts[0] != "cli":
+            digest.update(path.read_text(encoding="utf-8").encode())
+    return f"{archmodel.__version__}+{digest.hexdigest()[:12]}"
+
+
+class Points:
+    """Reads each file once. A missing or damaged one is refused, as a misspelt key is."""
+
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self.attachments: dict[str, Attachment] = {}  # by digest
+        self._resolve = cache(self._resolve_once)
+
+    def cells(self) -> Iterator[Cell]:
+        study = self.study
+        for values in study.cells():
+            options = study.options | {key: values[key] for key in values if key in OPTIONS}
+            overrides = study.overrides | {key: values[key] for key in values if key not in OPTIONS}
+            base = self._resolve("config", options.pop("config", DEFAULT_PRESET))
+            attachments = self._take_files(options)
+            policy = overrides.get("arbiter.policy")
+            if isinstance(policy, str) and policy.lower().endswith(".py"):
+                overrides["arbiter.policy"] = str(study.folder / Path(policy).expanduser())
+            machine, error = None, ""
+            try:
+                machine = load_machine(base, overrides)
+            except InputError as cause:
+                error = str(cause).removeprefix("--set: ")
+            if machine and machine.arbiter.policy.lower().endswith(".py"):
+                attachments["policy"] = self._resolve("policy", machine.arbiter.policy)
+            for placement in range(study.placements):
+                columns = values | ({"placement": placement} if study.placements > 1 else {})
+                facts = options, attachments, study.schemes, placement, model_version()
+                yield Cell(columns, machine and Point(machine, *facts), error)
+
+    def _take_files(self, options: dict[str, Any]) -> dict[str, str]:
+        """Put `options` in their parsed form, and move those that name files to attachments."""
+        attachments = {}
+        for key in options.keys() & {"gemm", "tile"}:
+            options[key] = parse_shape(options[key], key)
+        if "model" in options:
+            options["model"] = self._resolve("model", options["model"])
+        if "trace" in options:
+            is_shaped = bool(options.keys() & {"tile", "dtype"})  # only a list of GEMMs can be
+            kind = "trace file" if is_shaped else "trace"
+            attachments["trace"] = self._resolve(kind, options.pop("trace"))
+        if "collective" in options and (digest := self._resolve("program", options["collective"])):
+            attachments["collective"] = digest
+            del options["collective"]
+        return attachments
+
+    def _resolve_once(self, kind: str, name: str | Path) -> Any:
+        beside = self.study.folder / Path(name).expanduser()
+        is_file = beside.exists() or Path(name).name != str(name)
+        located = beside if is_file else name
+        if kind == "config":
+            return load_machine(config_path(name, self.study.folder))
+        if kind == "model":
+            return load_transformer(located)
+        if kind == "policy":
+            return self._attach(Path(name))
+        if kind == "program":
+            if is_file or Path(name).suffix:
+                return self._attach(beside)
+            if str(name).lower().replace("_", "-") not in COLLECTIVES:
+                raise InputError(
+                    f"unknown collective {name!r}{did_you_mean(str(name), COLLECTIVES)}"
+                )
+            return None
+        path = find_trace(located)
+        trace = open_trace(path, Machine())
+        # Requests are streamed from their file, and a list's GEMMs are tiled for each machine.
+        if (
+            kind == "trace"
+            and isinstance(trace, Trace)
+            and trace.notes.get("format") != "gemm list"
+        ):
+            return self._attach(path, trace)
+        return self._attach(path)
+
+    def _attach(self, path: Path, trace: Trace | None = None) -> str:
+        try:
+            attachment = Attachment(path.name, trace or path.read_bytes())
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from None
+        self.attachments[attachment.digest] = attachment
+        return attachment.digest

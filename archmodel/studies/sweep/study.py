@@ -1,0 +1,129 @@
+"""A study file, checked before anything runs."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from archmodel import limits
+from archmodel.errors import InputError, check_version, did_you_mean
+from archmodel.machine.keys import config_keys, field_of, flatten
+from archmodel.schemes import SCHEMES
+
+STUDY_VERSION = 1
+WORKLOADS = ("trace", "gemm", "model")
+
+# What a study may state once, or list in its grid, and the types of its values.
+_TEXT, _SHAPE = (str, Path), (str, list, tuple)
+OPTIONS: dict[str, tuple[type, ...]] = {
+    "trace": _TEXT,
+    "gemm": _SHAPE,
+    "model": _TEXT,
+    "layer": (str,),
+    "tokens": (int,),
+    "gpus": (int,),
+    "tile": _SHAPE,
+    "dtype": (str,),
+    "config": _TEXT,
+    "collective": _TEXT,
+    "all_gpus": (bool,),
+    "independent": (bool,),
+}
+_OTHER_KEYS = ("version", "schemes", "placements", "set", "grid")
+_TYPE_WORDS = {str: "text", int: "a whole number", bool: "true or false"}
+
+
+@dataclass(frozen=True)
+class Study:
+    options: dict[str, Any]
+    overrides: dict[str, Any]
+    grid: dict[str, list[Any]]
+    schemes: tuple[str, ...]  # empty for replay's defaults
+    placements: int
+    folder: Path  # that relative paths start from
+
+    def cells(self) -> Iterator[dict[str, Any]]:
+        """Every combination of the grid's values; the last key changes fastest."""
+        for values in product(*self.grid.values()):
+            yield dict(zip(self.grid, values, strict=True))
+
+
+def parse_study(document: Mapping[str, Any], folder: Path) -> Study:
+    values = dict(document)
+    check_version("study", values.get("version", STUDY_VERSION), STUDY_VERSION)
+    for key in values:
+        if key not in (*OPTIONS, *_OTHER_KEYS):
+            hint = did_you_mean(str(key), (*OPTIONS, *_OTHER_KEYS))
+            if any(str(key) in (known, known.partition(".")[0]) for known in config_keys()):
+                hint = "; config keys go under [set] or [grid]"
+            raise InputError(f"unknown key {key}{hint}")
+    options = {key: _option(key, values[key]) for key in OPTIONS if key in values}
+    overrides, grid = _table(values, "set"), _table(values, "grid")
+    for key in overrides:
+        field_of(key)
+    # Schemes are compared within each point, so they are no dimension of the grid.
+    lists = [values.get("schemes"), grid.pop("scheme", None), grid.pop("schemes", None)]
+    schemes = [name for names in lists if names is not None for name in _schemes(names)]
+    grid = {key: _dimension(key, each) for key, each in grid.items()}
+    _check_workload({*options, *grid})
+    placements = values.get("placements", 1)
+    if type(placements) is not int or placements < 1:
+        raise InputError(f"placements must be a whole number from 1, not {placements!r}")
+    limits.SWEEP_POINTS.check(math.prod(map(len, grid.values())) * placements)
+    return Study(options, overrides, grid, tuple(dict.fromkeys(schemes)), placements, folder)
+
+
+def _table(values: Mapping[str, Any], name: str) -> dict[str, Any]:
+    table = values.get(name, {})
+    if not isinstance(table, Mapping):
+        raise InputError(f"{name} must be a table: write [{name}], and its keys below")
+    flat: dict[str, Any] = {}
+    for key, value in flatten(table):
+        if key in flat:
+            raise InputError(f"[{name}] has {key} twice")
+        flat[key] = value
+    return flat
+
+
+def _option(key: str, value: Any) -> Any:
+    value = value.item() if hasattr(value, "item") else value  # NumPy's scalars
+    types = OPTIONS[key]
+    if not isinstance(value, types) or (isinstance(value, bool) and bool not in types):
+        hint = "; a list of values goes under [grid]" if isinstance(value, list) else ""
+        raise InputError(f"{key} must be {_TYPE_WORDS[types[0]]}, not {value!r}{hint}")
+    return value
+
+
+def _dimension(key: str, values: Any) -> list[Any]:
+    if key not in OPTIONS:
+        if "." not in key and (hint := did_you_mean(key, OPTIONS)).endswith("?"):
+            raise InputError(f"unknown key {key}{hint}")
+        field_of(key)
+    if hasattr(values, "tolist"):
+        values = values.tolist()
+    values = list(values) if isinstance(values, list | tuple | range) else [values]
+    if not values:
+        raise InputError(f"[grid] lists no value for {key}")
+    return [_option(key, value) for value in values] if key in OPTIONS else values
+
+
+def _schemes(names: Any) -> list[str]:
+    names = [names] if isinstance(names, str) else names
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise InputError('schemes must be a list of names, like ["serial", "t3-mca"]')
+    names = [name.strip().lower() for name in names]
+    for name in names:
+        if name not in (*SCHEMES, "all"):
+            raise InputError(f"unknown scheme {name!r}{did_you_mean(name, SCHEMES)}")
+    return names
+
+
+def _check_workload(keys: set[str]) -> None:
+    if len(keys.intersection(WORKLOADS)) != 1:
+        raise InputError('give one of trace, gemm and model, like trace = "fc2_8way.h5"')
+    if "model" in keys and not keys >= {"layer", "gpus"}:
+        raise InputError("a model needs layer and gpus")
+    if "model" not in keys and (stray := sorted(keys & {"layer", "tokens"})):
+        raise InputError(f"{stray[0]} goes only with model")

@@ -1,0 +1,115 @@
+"""Run one point, here or on a worker of a cluster."""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from archmodel.errors import InputError, StallError
+from archmodel.machine import load_machine
+from archmodel.results import Result
+from archmodel.results.storage import dumps
+from archmodel.results.tables import REFERENCE_SCHEME
+from archmodel.schemes import SCHEMES
+from archmodel.studies.inputs import open_trace
+from archmodel.studies.replay import EVERY_SCHEME, replay
+from archmodel.studies.simulate import Progress
+from archmodel.studies.sweep.points import Attachment, Point, model_version
+from archmodel.trace.model import Trace
+from archmodel.trace.requests import RequestTrace
+from archmodel.workloads.gemm import gemm_trace
+from archmodel.workloads.placement import relocated
+from archmodel.workloads.sublayers import sublayer_trace
+
+Rows = list[dict[str, Any]]  # of `summary`, in JSON's types; a failed scheme's has `error`
+
+
+def run_point(
+    point: Point,
+    attachments: Mapping[str, Attachment],
+    jobs: int = 1,
+    progress: Progress | None = None,
+) -> Rows:
+    """`attachments` are by digest. Whatever goes wrong with the point becomes a row."""
+    if model_version() != point.model_version:
+        raise InputError(
+            f"a worker has archmodel {model_version()}, and this sweep needs "
+            f"{point.model_version}; install the same sources on every node"
+        )
+    with tempfile.TemporaryDirectory(prefix="archmodel-") as folder:
+        try:
+            files = {
+                role: _unpack(attachments[digest], Path(folder, role))
+                for role, digest in point.attachments.items()
+            }
+            rows = _rows(partial(_replay_of(point, files), jobs=jobs, progress=progress), point)
+        except Exception as error:
+            rows = failed(point.schemes, _reason(error))
+    for row in rows:
+        for role in point.attachments if "error" in row else ():  # as the user knows the files
+            row["error"] = row["error"].replace(f"{Path(folder, role)}{os.sep}", "")
+    return json.loads(dumps(rows))
+
+
+def failed(schemes: tuple[str, ...], reason: str) -> Rows:
+    return [{"scheme": name, "error": reason} for name in schemes or (EVERY_SCHEME,)]
+
+
+def _unpack(attachment: Attachment, folder: Path) -> Path | Trace:
+    if isinstance(attachment.content, Trace):
+        return attachment.content
+    folder.mkdir()
+    path = folder / attachment.name
+    path.write_bytes(attachment.content)
+    return path
+
+
+def _replay_of(point: Point, files: Mapping[str, Any]) -> Callable[..., Result]:
+    machine, options = point.machine, point.options
+    if "policy" in files:
+        machine = load_machine(machine, {"arbiter.policy": str(files["policy"])})
+    shaping = {key: options[key] for key in ("gpus", "dtype", "tile") if key in options}
+    trace: Trace | RequestTrace
+    if "gemm" in options:
+        trace = gemm_trace(*options["gemm"], machine=machine, **shaping)
+    elif "model" in options:
+        model, layer, tokens = options["model"], options["layer"], options.get("tokens")
+        trace = sublayer_trace(model, layer, tokens=tokens, machine=machine, **shaping)
+    elif isinstance(files["trace"], Trace):
+        trace = files["trace"]
+    else:
+        trace = open_trace(files["trace"], machine, **shaping)
+    if point.placement:
+        if isinstance(trace, RequestTrace):
+            raise InputError("a request trace has no buffers to place")
+        trace = relocated(trace, seed=point.placement)
+    passed = {key: options[key] for key in ("gpus", "all_gpus", "independent") if key in options}
+    collective = files.get("collective") or options.get("collective")
+    return partial(replay, trace, config=machine, collective=collective, **passed)
+
+
+def _rows(run: Callable[..., Result], point: Point) -> Rows:
+    """All schemes at once or, after a failure, each by itself, so that the others keep theirs."""
+    try:
+        return run(schemes=point.schemes).summary.to_dict("records")
+    except (InputError, StallError):
+        if len(point.schemes) < 2 and EVERY_SCHEME not in point.schemes:
+            raise
+    names = tuple(SCHEMES) if EVERY_SCHEME in point.schemes else point.schemes
+    reference = [REFERENCE_SCHEME] if REFERENCE_SCHEME in names else []
+    rows: Rows = []
+    for name in names:
+        try:
+            summary = run(schemes=[*reference, name]).summary
+            rows += summary[summary["scheme"] == name].to_dict("records")
+        except (InputError, StallError) as error:
+            rows += failed((name,), _reason(error))
+    return rows
+
+
+def _reason(error: Exception) -> str:
+    is_ours = isinstance(error, InputError | StallError)
+    return str(error) if is_ours else f"{type(error).__name__}: {error}"

@@ -1,0 +1,56 @@
+"""The same trace with its arrays elsewhere in memory, as another run of a program would find."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from archmodel.trace.model import Extent, Kernel, Trace
+from archmodel.workloads.tables import PAGE_BYTES
+
+GAP_UNIT_BYTES = 4096  # keeps every line and sector aligned as it was
+LARGEST_GAP_BYTES = 32 << 20
+
+Addresses = NDArray[np.int64]
+
+
+def relocated(trace: Trace, seed: int) -> Trace:
+    """Put a random gap before each array. Buffers that a scheme adds follow the last one.
+
+    A trace does not name its arrays. Here one is a run of large pages that no access leaves.
+    """
+    ranges = np.concatenate([_ranges(kernel) for kernel in trace.kernels])
+    first, last = (ranges[np.argsort(ranges[:, 0], kind="stable")] // PAGE_BYTES).T
+    is_new = np.append(True, first[1:] > np.maximum.accumulate(last)[:-1])
+    starts = first[is_new] * PAGE_BYTES
+    gaps = np.random.default_rng(seed).integers(
+        LARGEST_GAP_BYTES // GAP_UNIT_BYTES, size=len(starts)
+    )
+    shifts = np.cumsum(gaps) * GAP_UNIT_BYTES
+
+    def moved(address: Addresses | int) -> Addresses:
+        return address + shifts[np.searchsorted(starts, address, side="right") - 1]
+
+    def moved_extent(extent: Extent | None) -> Extent | None:
+        return extent and extent._replace(address=int(moved(extent.address)))
+
+    kernels = []
+    for kernel in trace.kernels:
+        accesses = kernel.accesses.copy()
+        accesses["address"] = moved(accesses["address"])
+        extents = {"input": moved_extent(kernel.input), "output": moved_extent(kernel.output)}
+        kernels.append(replace(kernel, accesses=accesses, **extents))  # type: ignore[arg-type]
+    return replace(trace, kernels=tuple(kernels))
+
+
+def _ranges(kernel: Kernel) -> Addresses:
+    """The first and the last byte of each access and of each declared extent."""
+    rows = kernel.accesses
+    repeats = kernel.steps["repeat"][rows["step"]]
+    reaches = np.stack(
+        [(rows["rows"] - 1) * rows["row_stride"], (repeats - 1) * rows["repeat_stride"]]
+    )
+    first = rows["address"] + np.minimum(reaches, 0).sum(axis=0)
+    last = rows["address"] + np.maximum(reaches, 0).sum(axis=0) + rows["row_bytes"] - 1
+    extents = [(each.address, each.end - 1) for each in (kernel.input, kernel.output) if each]
+    return np.concatenate([np.stack([first, last], axis=1), np.array(extents, int).reshape(-1, 2)])

@@ -14,9 +14,7 @@ def stay_on_loopback(event, arguments):
 
 async def serve(scheduler_file, name=None):
     from distributed import Scheduler, Worker
-    from distributed.comm import inproc
 
-    inproc.global_manager._ip = HOST  # else Dask looks up its route to a public address
     common = {"host": HOST, "port": 0, "dashboard": False, "dashboard_address": f"{HOST}:0"}
     if name:
         node = Worker(scheduler_file=scheduler_file, name=name, nthreads=1, **common)

@@ -44,7 +44,7 @@ def _reduce_along(path: Sequence[int], buffer: Buffer, index: int, **hints: int)
 def _copy_along(path: Sequence[int], buffer: Buffer, index: int, **hints: int) -> None:
     result = chunk(path[0], buffer, index)
     for rank in path[1:]:
-        result = result.copy(rank, **hints)
+        result = result.copy(rank, buffer, index, **hints)
 
 
 def _lap(ranks: Sequence[int], first: int, stride: int = 1) -> list[int]:

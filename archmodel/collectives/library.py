@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
+from archmodel import limits
 from archmodel.collectives import algorithms as written
 from archmodel.collectives import compiler, language
 from archmodel.collectives.algorithms import Cluster
@@ -91,6 +92,7 @@ def trace(
         )
     if gpus < 1 or instances < 1:
         raise InputError(f"{gpus} GPUs and {instances} instances: each must be at least 1")
+    limits.GPUS.check(gpus)
     name = f"{algorithm} {collective}"
     entry = _LIBRARY[collective][algorithm]
     cluster = Cluster(gpus, gpus_per_node or gpus, strides)
@@ -125,7 +127,7 @@ def build(
         gpus_per_node=gpus_per_node,
         strides=strides,
     )
-    return compiler.compile(source, fuse=fuse)
+    return compiler.compile(source, [one for one in compiler.PASSES if fuse or one != "fusion"])
 
 
 def _definition(collective: str, gpus: int, chunks: int) -> language.Collective:

@@ -163,7 +163,7 @@ class _Mapper:
                 self._origin[value] = self._origin[value.sent or value.terms[0]]
             if not value.sums and not self._is_remote(value):
                 self._cells[value.rank].append(value)
-        self._targets = {}
+        self._targets: dict[_Value, Target] = {}
         for rank, cells in enumerate(self._cells):
             cells.sort(key=self._turn)
             self._targets |= {cell: Target(rank, index) for index, cell in enumerate(cells)}

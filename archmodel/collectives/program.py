@@ -118,7 +118,7 @@ class Step(NamedTuple):
     kind: Kind
     source: Place | None = None  # None unless the kind reads one
     destination: Place | None = None  # None unless the kind writes one
-    count: int = 1  # consecutive chunks
+    count: int = 1  # type: ignore[assignment]  # consecutive chunks
     after: Dependency | None = None  # further dependencies are nops just before this step
     signals: bool = False  # `hasdep`: it publishes its block's progress
 

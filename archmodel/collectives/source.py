@@ -14,7 +14,7 @@ class Operation(NamedTuple):
     source: Place
     receiver: int
     destination: Place
-    count: int
+    count: int  # type: ignore[assignment]
     channel: int | None  # the scheduling hints
     send_block: int | None
     receive_block: int | None

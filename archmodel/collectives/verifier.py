@@ -61,6 +61,16 @@ def verify(program: Program, chunk_bytes: int | None = None) -> list[Failure]:
     return list(dict.fromkeys(failures))
 
 
+def skipped_checks(program: Program, failures: list[Failure]) -> tuple[str, ...]:
+    """The checks that `verify` could not make, because of these failures."""
+    failed = [CHECKS.index(failure.check) for failure in failures]
+    if not failed or min(failed) > CHECKS.index("deadlock"):
+        return ()
+    if failures[0].check == "deadlock" and not _run(program, 1, None).unfinished:
+        return ()
+    return CHECKS[min(failed) + 1 :]
+
+
 def _first(failures: Iterator[Failure]) -> list[Failure]:
     return list(itertools.islice(failures, MAX_FAILURES))
 
@@ -89,7 +99,7 @@ def largest_safe_chunk(program: Program) -> int | None:
     """The bytes of a chunk above which the FIFOs are too shallow. None: no size is too large."""
     most = max((step.count for _, step in program.steps()), default=1)
     for per_message in range(1, min(most, MAX_COUNT) + 1):
-        if not _run(program, per_message).unfinished:
+        if not _run(program, per_message, program.protocol.messages_in_flight).unfinished:
             return None if per_message == 1 else program.protocol.tile_bytes // per_message
     return 0
 
@@ -153,19 +163,25 @@ def _messages(program: Program) -> Iterator[Failure]:
         tally = f"(sends: {len(sends)}, receives: {len(receives)}, channel {connection.channel})"
         for send, receive in itertools.zip_longest(sends, receives):
             if receive is None:
-                fault = send, f"rank {connection.receiver} never receives this message {tally}"
+                position, cause = (
+                    send,
+                    f"rank {connection.receiver} never receives this message {tally}",
+                )
             elif send is None:
-                fault = receive, f"rank {connection.sender} never sends this message {tally}"
+                position, cause = (
+                    receive,
+                    f"rank {connection.sender} never sends this message {tally}",
+                )
             elif (sent := program.step_at(send).count) != program.step_at(receive).count:
-                fault = receive, f"its cnt differs from the {sent} of its sender, {send}"
+                position, cause = receive, f"its cnt differs from the {sent} of its sender, {send}"
             else:
                 continue
-            yield Failure("messages", *fault[0], fault[1])
+            yield Failure("messages", *position, cause)
             break
 
 
-def _run(program: Program, chunks_per_message: int) -> Execution:
-    execution = Execution(program, chunks_per_message, program.protocol.messages_in_flight)
+def _run(program: Program, chunks_per_message: int, capacity: int | None) -> Execution:
+    execution = Execution(program, chunks_per_message, capacity)
     for _ in execution.events():
         pass
     return execution
@@ -173,7 +189,7 @@ def _run(program: Program, chunks_per_message: int) -> Execution:
 
 def _deadlock(program: Program, chunk_bytes: int) -> Iterator[Failure]:
     protocol = program.protocol
-    execution = _run(program, protocol.chunks_per_message(chunk_bytes))
+    execution = _run(program, protocol.chunks_per_message(chunk_bytes), protocol.messages_in_flight)
     if not execution.unfinished:
         return
     # Follow the waits until they come round: the blocks on the way there are only victims.

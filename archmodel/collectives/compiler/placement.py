@@ -31,7 +31,7 @@ class BlockName(NamedTuple):
             if mine is not None and theirs is not None and mine != theirs:
                 return None
             fields.append(theirs if mine is None else mine)
-        return self._make(fields)
+        return BlockName._make(fields)
 
     def aliases(self) -> list["BlockName"]:
         rank, hint, channel, send_peer, receive_peer = self

@@ -37,6 +37,14 @@ class Compute(Section):
     launch_ns: float = Field(0, ge=0, le=1e9)
     """From a kernel's release to the start of its first workgroup."""
 
+    @property
+    def matrix_clock_mhz(self) -> float:
+        return self.sustained_clock_mhz or self.clock_mhz
+
+    def rate(self, dtype: str) -> float:
+        """The matrix rate for a data type, as a multiple of the fp16 rate."""
+        return {"fp32": self.fp32_rate, "fp8": self.fp8_rate}.get(dtype, 1)
+
 
 class Cache(Section):
     size: Size = Field(16 << 20, le=4 << 30)
@@ -88,6 +96,8 @@ class Arbiter(Section):
     """Communication that has not been served for this long goes next."""
     count_writes: bool = True
     """Whether occupancy includes the writes and updates that wait for their batch."""
+    compiled: bool = True
+    """Whether your own policy is compiled; if not, it runs as plain Python, for a debugger."""
 
 
 class Tracker(Section):

@@ -8,6 +8,7 @@ import numpy as np
 NONE = -1  # no counter, tile or origin
 LOCAL = -1  # the `peer` of an access to the GPU's own memory
 EVERY_GPU = -2  # the `peer` of a store that the switch multicasts, or a load that it sums
+MAX_DEPTH = 16  # repeats of one task in flight; a power of two
 
 
 class Op(IntEnum):

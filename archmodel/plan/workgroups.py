@@ -61,10 +61,9 @@ def workgroups_of(
     )
     tasks = np.full(kernel.workgroups, np.array(tuple(task), tables.TASK))
 
-    rate = {"fp32": compute.fp32_rate, "fp8": compute.fp8_rate}.get(kernel.dtype, 1)
     steps = np.full(len(kernel.steps), np.array(tuple(Step(0)), tables.STEP))
     steps["task"] = kernel.steps["workgroup"]
-    steps["flops"] = np.ceil(kernel.steps["flops"] / rate)
+    steps["flops"] = np.ceil(kernel.steps["flops"] / compute.rate(kernel.dtype))
     steps["repeat"] = kernel.steps["repeat"]
 
     accesses = np.full(len(kernel.accesses), np.array((0, *Access(0, 0)), tables.ACCESS))

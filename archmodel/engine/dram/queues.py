@@ -1,0 +1,152 @@
+"""A channel's bank queues: which request each bank serves next, and in which direction."""
+
+from archmodel.engine.dram.state import CLOSED, Channel, Controllers, Request
+from archmodel.engine.dram.timing import Command
+from archmodel.engine.jit import inline, kernel, lowest_bit, without_lowest_bit
+from archmodel.engine.lists import give_back, push, remove
+from archmodel.plan.tables import Op
+
+READS, WRITES = 0, 1
+BANK_BITS = 6
+
+
+@inline
+def choose_request(dram: Controllers, channel: Channel, number: int) -> None:
+    """First ready, first come: the oldest row hit, unless too many have passed the oldest."""
+    bank, bit = channel.banks[number], 1 << number
+    channel.column_stale |= channel.column_banks & bit != 0
+    channel.row_stale |= channel.row_banks & bit != 0
+    channel.column_banks &= ~bit
+    channel.row_banks &= ~bit
+    if channel.refreshing_banks & bit:
+        return
+
+    oldest, item = 0, bank.queues[channel.direction].head
+    while item:
+        request = dram.requests[item]
+        if not request.blockers:
+            if request.place.row == bank.open_row:
+                bank.command = Command.RD + request.op
+                bank.request = item
+                bank.rank_key = request.age << BANK_BITS | number
+                channel.column_banks |= bit
+                channel.column_stale = True
+                return
+            if not oldest:
+                oldest = item
+                if bank.open_row == CLOSED or request.bypassed >= dram.age_cap:
+                    break
+        item = dram.request_lists.next[item]
+    if oldest:
+        bank.command = Command.ACT if bank.open_row == CLOSED else Command.PRE
+        bank.request = oldest
+        bank.rank_key = dram.requests[oldest].age << BANK_BITS | number
+        channel.row_banks |= bit
+        channel.row_stale = True
+
+
+@kernel
+def choose_requests(dram: Controllers, channel: Channel, banks: int) -> None:
+    while banks:
+        choose_request(dram, channel, lowest_bit(banks))
+        banks = without_lowest_bit(banks)
+
+
+@inline
+def choose_direction(dram: Controllers, channel: Channel) -> None:
+    """Batch writes, since each turn of the bus costs cycles."""
+    reads = channel.queued[READS] - channel.blocked[READS]
+    writes = channel.queued[WRITES] - channel.blocked[WRITES]
+    if channel.direction == READS:
+        if not writes:
+            return
+        urgent = channel.queued[WRITES] >= dram.write_high or channel.blocked[READS] > 0
+        if reads and not (urgent and channel.reads_owed <= 0):
+            return
+        channel.drained = 0
+    else:
+        if not reads:
+            return
+        done = channel.queued[WRITES] <= dram.write_low and not channel.blocked[READS]
+        capped = channel.drained >= dram.age_cap
+        if writes and not (done or capped):
+            return
+        channel.reads_owed = reads if capped else 0
+    channel.direction ^= 1
+    choose_requests(dram, channel, channel.busy_banks[READS] | channel.busy_banks[WRITES])
+
+
+@inline
+def _same_address(one: Request, other: Request) -> bool:
+    return one.place.column == other.place.column and one.place.row == other.place.row
+
+
+@inline
+def enqueue(dram: Controllers, channel: Channel, item: int) -> None:
+    request = dram.requests[item]
+    number, direction = request.place.bank, int(request.op != Op.READ)
+    bank = channel.banks[number]
+    channel.admitted += 1
+    request.age = channel.admitted
+
+    other = bank.queues[direction ^ 1].head
+    while other:
+        if _same_address(request, dram.requests[other]):
+            dram.requests[other].blocks = True
+            request.blockers += 1
+        other = dram.request_lists.next[other]
+    if request.blockers:
+        channel.blocked[direction] += request.bursts
+
+    push(dram.request_lists, bank.queues[direction], item)
+    channel.queued[direction] += request.bursts
+    channel.busy_banks[direction] |= 1 << number
+    if direction == channel.direction and not channel.column_banks >> number & 1:
+        choose_request(dram, channel, number)
+    choose_direction(dram, channel)
+
+
+@kernel
+def _unblock(dram: Controllers, channel: Channel, served: Request) -> None:
+    direction = channel.direction ^ 1
+    item = channel.banks[served.place.bank].queues[direction].head
+    while item:
+        request = dram.requests[item]
+        if _same_address(request, served):  # an earlier one would have blocked `served`
+            request.blockers -= 1
+            if not request.blockers:
+                channel.blocked[direction] -= request.bursts
+        item = dram.request_lists.next[item]
+
+
+@inline
+def dequeue_burst(dram: Controllers, channel: Channel, number: int) -> None:
+    """Account for the burst that this bank has just served."""
+    bank, direction = channel.banks[number], channel.direction
+    item, queue = bank.request, bank.queues[direction]
+    request = dram.requests[item]
+    channel.queued[direction] -= 1
+    if direction == READS:
+        channel.reads_owed -= 1
+    elif channel.queued[READS] > channel.blocked[READS]:
+        channel.drained += 1
+
+    changed = False
+    if queue.head != item:
+        oldest = queue.head
+        while dram.requests[oldest].blockers:
+            oldest = dram.request_lists.next[oldest]
+        if oldest != item:
+            dram.requests[oldest].bypassed += 1
+            changed = dram.requests[oldest].bypassed >= dram.age_cap
+    if not request.burst_mask:
+        remove(dram.request_lists, queue, item)
+        if not queue.head:
+            channel.busy_banks[direction] &= ~(1 << number)
+        if request.blocks:
+            _unblock(dram, channel, request)
+        give_back(dram.request_lists, item)
+        changed = True
+    if changed:
+        choose_request(dram, channel, number)
+    choose_direction(dram, channel)

@@ -1,0 +1,190 @@
+"""The state of one GPU's memory controllers."""
+
+import math
+from typing import Annotated
+
+from archmodel.engine.dram.address import AddressMap, Place, make_address_map
+from archmodel.engine.dram.arbiter import Arbiter, ChannelView, Choice
+from archmodel.engine.dram.timing import Gaps, make_gaps
+from archmodel.engine.jit import I32, U8, Arena, Eight, Rows, Struct
+from archmodel.engine.lists import NEVER, Lists, Queue, make_lists, make_room
+from archmodel.engine.logs import DataEvent, Logs
+from archmodel.machine.model import Machine
+
+CLOSED = -1
+OPS = 3  # read, write and update
+REQUEST_MARGIN = 2048  # a batch of 64 lines, each a fill and a write-back of 8 pieces
+
+
+class Request(Struct):
+    """Up to eight neighbouring bursts of one row."""
+
+    address: int
+    arrival_cycle: int
+    age: int  # its number in the order of admission
+    owner: I32  # named in its notice; 0 for no notice
+    source: I32
+    bypassed: I32  # bursts that passed it while it was its bank's oldest
+    blockers: I32  # earlier requests to its address, in the other direction
+    place: Place
+    op: U8
+    burst_mask: U8  # still to serve
+    bursts: U8
+    blocks: bool
+    watched: bool
+
+
+class Notice(Struct):
+    """A read's last data has come, or a store has entered the bank queues."""
+
+    owner: int
+    cycle: int
+
+
+class Bank(Struct):
+    ready: Eight  # the first cycle for each command
+    group: int
+    open_row: int
+    command: int  # what `request` needs next
+    request: int
+    rank_key: int  # the request's age above the bank's number
+    just_opened: bool
+    queues: Annotated[Rows[Queue], 2]  # reads; writes and updates
+
+
+class BankGroup(Struct):
+    ready: Eight
+
+
+class Channel(Struct):
+    ready: Eight
+    banks: Rows[Bank]
+    groups: Rows[BankGroup]
+    number: int
+    cycle: int  # nothing more happens before it
+
+    # The next of each kind of event. A stale one must be picked again.
+    column_cycle: int
+    column_bank: int
+    row_cycle: int
+    row_bank: int
+    ask_cycle: int
+    refresh_cycle: int
+    column_stale: bool
+    row_stale: bool
+
+    # Sets of banks, one bit each.
+    column_banks: int
+    row_banks: int
+    open_banks: int
+    refreshing_banks: int
+    busy_banks: Annotated[Rows[int], 2]  # with requests, by direction
+
+    # The bank queues, in bursts by direction.
+    queued: Annotated[Rows[int], 2]
+    blocked: Annotated[Rows[int], 2]
+    direction: int  # 1 while writes drain
+    drained: int  # bursts of this drain that reads have waited for
+    reads_owed: int  # bursts to read before the next drain
+    admitted: int
+
+    # In front of the arbiter, by traffic class.
+    inputs: Annotated[Rows[Queue], 2]
+    head_arrival_cycle: Annotated[Rows[int], 2]
+    served_cycle: Annotated[Rows[int], 2]
+    admit_free_cycle: int
+    view: ChannelView
+
+    window_ends: Annotated[Rows[int], 4]  # of the last four activates
+    window_index: int
+    refresh_phase_cycle: int
+
+    bursts: Annotated[Rows[int], OPS]
+    activates: int
+    row_misses: int
+    refreshes: int
+    read_latency_cycles: int  # summed over bursts
+    last_data_cycle: int
+    residency_cycles: int  # departures less admissions, summed over bursts
+
+
+class Controllers(Struct):
+    channels: Rows[Channel]
+    due_cycle: Rows[int]  # each channel's next work; an idle one catches up on refresh later
+    requests: Rows[Request]
+    request_lists: Lists
+    payloads: Rows[DataEvent]  # of watched requests
+    notices: Rows[Notice]
+    notice_count: int
+    gaps: Rows[Gaps]
+    layout: AddressMap
+    arbiter: Arbiter
+    logs: Logs
+    gpu: int
+    bursts_by_source: Rows[int]  # [source * OPS + op]
+
+    admit_limit: int  # the most bursts queued that leave room for any request
+    write_high: int
+    write_low: int
+    age_cap: int
+    faw: int
+    refi: int
+    refreshes_per_refi: int
+    per_bank_refresh: bool
+    read_cycles: int  # from the command to the end of its data
+    write_cycles: int
+
+
+def make_controllers(
+    arena: Arena, machine: Machine, *, sources: int, request_bursts: int, logs: Logs
+) -> Controllers:
+    """`request_bursts` is the size of the largest request that will come."""
+    dram, timing, requests = machine.dram, machine.dram.timing, 4 * REQUEST_MARGIN
+    controllers = Controllers(
+        channels=arena.rows(Channel, dram.channels),
+        due_cycle=arena.holding(int, [NEVER] * dram.channels),
+        requests=arena.rows(Request, requests + 1),
+        request_lists=make_lists(arena, requests, REQUEST_MARGIN),
+        payloads=arena.rows(DataEvent, requests + 1),
+        notices=arena.rows(Notice, requests + 1),
+        gaps=make_gaps(arena, dram),
+        layout=make_address_map(dram),
+        arbiter=Arbiter(
+            threshold=NEVER,
+            starvation_cycles=math.ceil(machine.arbiter.starvation_ns * dram.clock_mhz / 1000),
+            count_writes=machine.arbiter.count_writes,
+        ),
+        logs=logs,
+        bursts_by_source=arena.rows(int, sources * OPS),
+        admit_limit=dram.queue_entries - request_bursts,
+        write_high=dram.write_high,
+        write_low=dram.write_low,
+        age_cap=dram.age_cap,
+        faw=timing.faw,
+        refi=timing.refi,
+        refreshes_per_refi=dram.banks if dram.refresh == "per-bank" else 1,
+        per_bank_refresh=dram.refresh == "per-bank",
+        read_cycles=timing.cl + dram.burst_cycles,
+        write_cycles=timing.cwl + dram.burst_cycles,
+    )
+    banks = arena.rows(Bank, dram.channels * dram.banks)
+    banks.array["open_row"] = CLOSED
+    banks.array["group"] = [bank % dram.bank_groups for bank in range(dram.banks)] * dram.channels
+    groups = arena.rows(BankGroup, dram.channels * dram.bank_groups)
+    interval = timing.refi // controllers.refreshes_per_refi
+    for number in range(dram.channels):
+        channel = controllers.channels[number]
+        channel.number = number
+        channel.banks = banks.part(number * dram.banks, dram.banks)
+        channel.groups = groups.part(number * dram.bank_groups, dram.bank_groups)
+        channel.column_cycle = channel.row_cycle = channel.ask_cycle = NEVER
+        channel.head_arrival_cycle[0] = channel.head_arrival_cycle[1] = NEVER
+        channel.view.last_choice = Choice.COMMUNICATION
+        # Channels take turns, or the whole memory would pause at once.
+        channel.refresh_phase_cycle = interval - interval * number // dram.channels
+        channel.refresh_cycle = NEVER if dram.refresh == "none" else channel.refresh_phase_cycle
+    return controllers
+
+
+def make_room_for_requests(arena: Arena, dram: Controllers) -> None:
+    make_room(arena, dram.request_lists, dram.requests, dram.payloads, dram.notices)

@@ -1,0 +1,28 @@
+"""What lets the engine be plain annotated Python that also compiles. It holds no hardware."""
+
+from archmodel.engine.jit.compiler import entry, inline, kernel
+from archmodel.engine.jit.intrinsics import (
+    call_address,
+    copy_struct,
+    lowest_bit,
+    raise_all,
+    without_lowest_bit,
+)
+from archmodel.engine.jit.structs import I32, U8, Arena, Eight, Rows, Struct
+
+__all__ = [
+    "I32",
+    "U8",
+    "Arena",
+    "Eight",
+    "Rows",
+    "Struct",
+    "call_address",
+    "copy_struct",
+    "entry",
+    "inline",
+    "kernel",
+    "lowest_bit",
+    "raise_all",
+    "without_lowest_bit",
+]

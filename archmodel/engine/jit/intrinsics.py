@@ -1,0 +1,83 @@
+"""Single machine operations, each with its meaning in Python for when the JIT is off."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from llvmlite import ir
+from numba import types
+from numba.extending import lower_builtin, type_callable
+
+from archmodel.engine.jit.lowering import POINTER, WORD, tagged
+from archmodel.engine.jit.structs import Rows
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+_ALL_BITS = (1 << 64) - 1
+
+
+def _compiled_as(result: types.Type, emit: Callable[..., Any]) -> Callable[[Function], Function]:
+    """`emit(builder, argument types, *values)` writes the function's LLVM instructions."""
+
+    def register(function: Function) -> Function:
+        def lower(context: Any, builder: Any, call: Any, values: Any) -> Any:
+            value = emit(builder, call.args, *values)
+            return context.get_dummy_value() if result is types.none else value
+
+        count = function.__code__.co_argcount
+        typers = [lambda a: result, lambda a, b: result, lambda a, b, c: result]
+        type_callable(function)(lambda _context: typers[count - 1])
+        lower_builtin(function, *[types.Any] * count)(lower)
+        return function
+
+    return register
+
+
+@_compiled_as(types.int64, lambda builder, _, mask: builder.cttz(mask, ir.IntType(1)(1)))
+def lowest_bit(mask: int) -> int:
+    """The index of the lowest set bit; there must be one."""
+    return (mask & -mask).bit_length() - 1
+
+
+@_compiled_as(types.int64, lambda builder, _, mask: builder.and_(mask, builder.sub(mask, WORD(1))))
+def without_lowest_bit(mask: int) -> int:
+    return mask & (mask - 1) & _ALL_BITS
+
+
+def _emit_raise_all(builder: Any, kinds: Any, floors: Any, base: Any, offsets: Any) -> None:
+    vector = ir.VectorType(WORD, kinds[0].length)
+    floors, offsets = (builder.bitcast(at, vector.as_pointer()) for at in (floors, offsets))
+    first = builder.insert_element(vector(ir.Undefined), base, WORD(0))
+    bases = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.count)(None))
+    old = tagged(builder, builder.load(floors, align=8), kinds[0].field)
+    new = builder.add(bases, tagged(builder, builder.load(offsets, align=8), kinds[2].field))
+    highest = builder.select(builder.icmp_signed(">", new, old), new, old)
+    tagged(builder, builder.store(highest, floors, align=8), kinds[0].field)
+
+
+@_compiled_as(types.none, _emit_raise_all)
+def raise_all(floors: Rows[int], base: int, offsets: Rows[int]) -> None:
+    """Raise each of `floors` to at least `base` plus its offset. Both are held in place."""
+    for index in range(len(floors)):
+        floors[index] = max(floors[index], base + offsets[index])
+
+
+def _emit_copy(builder: Any, kinds: Any, target: Any, source: Any) -> None:
+    copy = builder.module.declare_intrinsic("llvm.memcpy", [POINTER, POINTER, WORD])
+    builder.call(copy, [target, source, WORD(ctypes.sizeof(kinds[0].struct)), ir.IntType(1)(0)])
+
+
+@_compiled_as(types.none, _emit_copy)
+def copy_struct(target: Any, source: Any) -> None:
+    ctypes.memmove(ctypes.addressof(target), ctypes.addressof(source), ctypes.sizeof(target))
+
+
+def _emit_call(builder: Any, _kinds: Any, address: Any, argument: Any) -> Any:
+    function = builder.inttoptr(address, ir.FunctionType(WORD, [POINTER]).as_pointer())
+    return builder.call(function, [argument])
+
+
+@_compiled_as(types.int64, _emit_call)
+def call_address(address: int, argument: Any) -> int:
+    """Call a C function that takes a struct and returns an integer."""
+    return int(CALLBACK(address)(ctypes.addressof(argument)))

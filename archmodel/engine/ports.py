@@ -1,0 +1,117 @@
+"""Cut a task's accesses into batches, and issue them as its unit's rate and credits allow."""
+
+from typing import TYPE_CHECKING
+
+from archmodel.engine.batches import Batch, Role, settle
+from archmodel.engine.cache import flush_some
+from archmodel.engine.jit import inline, kernel
+from archmodel.engine.links import send
+from archmodel.engine.lists import pop, push, take
+from archmodel.engine.memory import access_memory
+from archmodel.engine.program import AccessRow, Cursor
+from archmodel.engine.units import count_communication_wait
+from archmodel.engine.wheel import TICK_BITS, Happening, schedule
+from archmodel.plan.tables import LOCAL, MAX_DEPTH, NONE, Op
+
+if TYPE_CHECKING:
+    from archmodel.engine.state import Gpu
+
+
+@inline
+def kick(gpu: "Gpu", unit: int, direction: int) -> None:
+    port = gpu.units[unit].ports[direction]
+    if port.waiting.head and not port.scheduled and port.credit_lines >= port.batch_lines:
+        port.scheduled = True
+        schedule(gpu.wheel, port.free_tick >> TICK_BITS, Happening.ISSUE, 2 * unit + direction)
+
+
+@inline
+def queue_at_port(gpu: "Gpu", item: int, direction: int, first_access: int) -> None:
+    context = gpu.contexts[item]
+    cursor = context.cursors[direction]
+    cursor.at_port, cursor.access, cursor.row, cursor.byte = True, first_access, 0, 0
+    push(gpu.port_lists, gpu.units[context.unit].ports[direction].waiting, 2 * item + direction)
+    kick(gpu, context.unit, direction)
+
+
+@inline
+def _cut(access: AccessRow, cursor: Cursor, batch: Batch, most_lines: int, shift: int) -> None:
+    """Give the batch as many whole rows as fit, or else a run of one row's lines."""
+    start, last_byte = batch.address, access.row_bytes - cursor.byte - 1
+    lines = ((start + last_byte) >> shift) - (start >> shift) + 1
+    batch.row_stride, batch.row_bytes, rows = access.row_stride, last_byte + 1, 1
+    if lines > most_lines:
+        lines = most_lines
+        batch.row_bytes = ((start >> shift) + lines << shift) - start
+        cursor.byte += batch.row_bytes
+    else:
+        while not cursor.byte and cursor.row + rows < access.rows:
+            start += access.row_stride
+            more = ((start + last_byte) >> shift) - (start >> shift) + 1
+            if lines + more > most_lines:
+                break
+            lines += more
+            rows += 1
+        cursor.row += rows
+        cursor.byte = 0
+    batch.rows, batch.lines, batch.size_bytes = rows, lines, rows * batch.row_bytes
+
+
+@inline
+def _label(access: AccessRow, repeat: int, batch: Batch) -> None:
+    batch.role, batch.op, batch.source, batch.tile = Role.OWN, access.op, access.source, access.tile
+    batch.cached, batch.watched, batch.overhead = access.cached, access.watched, access.overhead
+    batch.counter = NONE if access.landed == NONE else access.landed + repeat * access.landed_stride
+    batch.destination, batch.repeat = access.peer, repeat
+
+
+@kernel
+def issue_batch(gpu: "Gpu", unit_number: int, direction: int) -> int:
+    """Returns the task if this was the last batch of its repeat, else 0."""
+    unit, now = gpu.units[unit_number], gpu.wheel.now
+    port = unit.ports[direction]
+    owner = port.waiting.head >> 1
+    context = gpu.contexts[owner]
+    cursor = context.cursors[direction]
+    stage = context.stages[cursor.sequence & (MAX_DEPTH - 1)]
+    access = gpu.accesses[cursor.access]
+
+    item = take(gpu.batch_lists)
+    batch = gpu.batches[item]
+    _label(access, stage.repeat, batch)
+    batch.context, batch.sequence, batch.sender = owner, cursor.sequence, gpu.rank
+    batch.traffic_class = gpu.tasks[context.task].traffic_class
+    stage.outstanding[direction] += 1
+    if access.op == Op.FLUSH:
+        batch.lines, batch.size_bytes, batch.pending, batch.ready_cycle = port.batch_lines, 0, 1, 0
+        cursor.byte = flush_some(gpu, item, cursor.byte, port.batch_lines)
+        cursor.row = 0 if cursor.byte else access.rows
+        settle(gpu, item, now)
+    else:
+        batch.access, batch.offset = cursor.access, cursor.row * access.row_bytes + cursor.byte
+        first_row = access.address + stage.repeat * access.repeat_stride
+        batch.address = first_row + cursor.row * access.row_stride + cursor.byte
+        _cut(access, cursor, batch, port.batch_lines, gpu.crossbar.line_shift)
+        issue_ticks = int(batch.size_bytes * port.ticks_per_byte)
+        port.free_tick = max(port.free_tick, now << TICK_BITS) + issue_ticks
+        batch.ready_cycle = port.free_tick >> TICK_BITS
+        if access.peer == LOCAL:
+            access_memory(gpu, item)
+        else:
+            batch.packet_bytes = unit.packet_bytes
+            count_communication_wait(unit, 1, now)
+            send(gpu, item)
+    port.credit_lines -= batch.lines
+
+    finished = 0
+    if cursor.row == access.rows:
+        cursor.access += 1
+        cursor.row = 0
+        if cursor.access == gpu.steps[stage.step].first_access[direction + 1]:
+            pop(gpu.port_lists, port.waiting)
+            cursor.at_port = False
+            cursor.sequence += 1
+            finished = owner
+    port.scheduled = False
+    kick(gpu, unit_number, direction)
+    return finished

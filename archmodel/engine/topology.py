@@ -1,0 +1,122 @@
+"""A topology is a routing table: for each destination, the wire to take and where it leads."""
+
+import math
+from typing import NamedTuple
+
+from archmodel.engine.jit import Arena, Rows, Struct
+from archmodel.engine.lists import Queue
+from archmodel.engine.wheel import TICK_BITS
+from archmodel.machine.model import Machine
+from archmodel.plan.model import Plan
+
+NO_PORT = -1
+BUFFER_ROUND_TRIPS = 4
+
+
+class Wire(Struct):
+    """One direction of a link, of a switch port or of a network card."""
+
+    free_tick: int
+    ticks_per_byte: float
+
+
+class Route(Struct):
+    next_gpu: int
+    wire: int
+    port: int  # the wire that data from that GPU shares with others on its way in
+    hop_cycles: int
+    path_cycles: int  # all hops
+    credit_bytes: int
+    in_flight_bytes: int
+    waiting: Queue
+    payload_bytes: int
+    wire_bytes: int
+    busy_ticks: int
+
+
+class ChunkedBuffer(Struct):
+    address: int
+    chunk_bytes: int
+
+
+class Network(Struct):
+    gpus: int
+    mirrored: bool
+    routes: Rows[Route]  # by destination; the last leads into the switch itself
+    wires: Rows[Wire]
+    chunked: Rows[ChunkedBuffer]
+    header_bytes: int
+    switch_ticks_per_byte: float
+    outbox: Queue
+    wire_bytes: int
+
+
+class _Path(NamedTuple):
+    next_gpu: int
+    wire: str
+    port: str | None
+    hops: int
+    gb_per_s: float
+    latency_ns: float
+
+
+def _path(machine: Machine, gpus: int, rank: int, destination: int) -> _Path:
+    link, nodes = machine.link, machine.nodes
+    per_node = nodes.gpus_per_node or gpus
+    first = rank - rank % per_node
+    size = min(per_node, gpus - first)
+    if not first <= destination < first + size:
+        return _Path(destination, "card out", "card in", 1, nodes.gb_per_s, nodes.latency_ns)
+    next_gpu, hops = destination, 1
+    if link.topology == "switch":
+        return _Path(next_gpu, "switch out", "switch in", hops, link.gb_per_s, link.latency_ns)
+    if link.topology == "ring" and destination != rank:
+        down, up = (rank - destination) % size, (destination - rank) % size
+        next_gpu, hops = first + (rank - first + (-1 if down <= up else 1)) % size, min(down, up)
+    return _Path(next_gpu, f"to {next_gpu}", None, hops, link.gb_per_s, link.latency_ns)
+
+
+def _cycles(machine: Machine, ns: float) -> int:
+    return math.ceil(ns * machine.compute.clock_mhz / 1000)
+
+
+def ticks_per_byte(machine: Machine, gb_per_s: float) -> float:
+    return machine.compute.clock_mhz / 1000 / gb_per_s * (1 << TICK_BITS)
+
+
+def shortest_latency_cycles(machine: Machine) -> int:
+    return _cycles(machine, min(machine.link.latency_ns, machine.nodes.latency_ns))
+
+
+def make_network(arena: Arena, plan: Plan, rank: int) -> Network:
+    machine, gpus = plan.machine, plan.gpus
+    speed = machine.uneven.slow_link_speed if machine.uneven.slow_link == rank else 1
+    routes, wires = arena.rows(Route, gpus + 1), arena.rows(Wire, gpus + 4)
+    numbers: dict[str, int] = {}
+
+    def wire(name: str, gb_per_s: float) -> int:
+        number = numbers.setdefault(name, len(numbers))
+        wires[number].ticks_per_byte = ticks_per_byte(machine, gb_per_s)
+        return number
+
+    for index, destination in enumerate([*range(gpus), rank]):
+        path, route = _path(machine, gpus, rank, destination), routes[index]
+        round_trip_bytes = math.ceil(2 * path.hops * path.latency_ns * path.gb_per_s)
+        route.next_gpu = path.next_gpu
+        route.wire = wire(path.wire, path.gb_per_s * speed)
+        route.port = wire(path.port, path.gb_per_s) if path.port else NO_PORT
+        route.hop_cycles = _cycles(machine, path.latency_ns)
+        route.path_cycles = path.hops * route.hop_cycles
+        route.credit_bytes = machine.link.buffer or BUFFER_ROUND_TRIPS * round_trip_bytes
+
+    chunked = [buffer for buffer in plan.buffers if buffer.chunk_bytes and plan.mirrored]
+    switch_gb_per_s = machine.switch.reduce_gb_per_s
+    return Network(
+        gpus=gpus,
+        mirrored=plan.mirrored,
+        routes=routes,
+        wires=wires,
+        chunked=arena.records(ChunkedBuffer, [(b.address, b.chunk_bytes) for b in chunked]),
+        header_bytes=machine.link.header_bytes,
+        switch_ticks_per_byte=ticks_per_byte(machine, switch_gb_per_s) if switch_gb_per_s else 0,
+    )

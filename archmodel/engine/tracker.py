@@ -1,0 +1,152 @@
+"""T3's tracker: a set-associative table that counts each tile's bytes as they land.
+
+A full set spills its least recently used entry to DRAM, since blocking the store could deadlock.
+The table knows only how many entries a set has spilled, so any miss in such a set reads DRAM.
+"""
+
+from enum import IntEnum
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from archmodel.engine.batches import Role
+from archmodel.engine.counters import raise_counter
+from archmodel.engine.crossbar import request_line
+from archmodel.engine.jit import I32, Arena, Rows, Struct, kernel
+from archmodel.engine.lists import take
+from archmodel.machine.model import Machine
+from archmodel.plan.tables import Op, TrafficClass
+
+if TYPE_CHECKING:
+    from archmodel.engine.state import Gpu
+
+TRACKER_SOURCE = 0
+
+
+class Entry(IntEnum):
+    ABSENT = 0
+    RESIDENT = 1
+    SPILLED = 2
+    FIRED = 3
+
+
+class TrackedTile(Struct):
+    missing_bytes: int
+    last_use: int
+    ready_cycle: int
+    counter: I32
+    set: I32
+    way: I32
+    entry: I32
+    refills: I32  # under way
+
+
+class Tracker(Struct):
+    tiles: Rows[TrackedTile]
+    table: Rows[I32]  # [set * ways + way]: the tile plus one
+    spilled: Rows[I32]  # entries, by set
+    ways: int
+    spill_line: int  # spilled entries lie below it, at the top of the memory
+    uses: int
+    live_entries: int  # resident or spilled
+    peak_entries: int
+    triggers: int
+    spills: int
+    refills: int
+
+
+def make_tracker(arena: Arena, machine: Machine, tiles: NDArray[np.void]) -> Tracker:
+    sets, ways = machine.tracker.sets, machine.tracker.ways
+    return Tracker(
+        tiles=arena.table(
+            TrackedTile,
+            missing_bytes=tiles["expected_bytes"],
+            counter=tiles["counter"],
+            set=tiles["workgroup"] % sets,
+            ready_cycle=np.full(len(tiles), -1),
+        ),
+        table=arena.rows(I32, sets * ways),
+        spilled=arena.rows(I32, sets),
+        ways=ways,
+        spill_line=min(machine.dram.capacity_bytes, 1 << 60) // machine.cache.line_bytes,
+    )
+
+
+@kernel
+def _move_entry(gpu: "Gpu", number: int, op: int, owner: int) -> None:
+    line = gpu.tracker.spill_line - 1 - number % gpu.tracker.spill_line
+    request_line(gpu, line, 1, op, TRACKER_SOURCE, TrafficClass.COMMUNICATION, owner, gpu.wheel.now)
+
+
+@kernel
+def _free_way(gpu: "Gpu", index: int) -> int:
+    tracker = gpu.tracker
+    first = oldest = index * tracker.ways
+    for way in range(first, first + tracker.ways):
+        if not tracker.table[way]:
+            return way
+        used = tracker.tiles[tracker.table[way] - 1].last_use
+        if used < tracker.tiles[tracker.table[oldest] - 1].last_use:
+            oldest = way
+    tracker.tiles[tracker.table[oldest] - 1].entry = Entry.SPILLED
+    tracker.spilled[index] += 1
+    tracker.spills += 1
+    _move_entry(gpu, tracker.table[oldest] - 1, Op.WRITE, 0)
+    return oldest
+
+
+@kernel
+def _bring_in(gpu: "Gpu", number: int) -> None:
+    tracker = gpu.tracker
+    tile = tracker.tiles[number]
+    if tracker.spilled[tile.set]:
+        item = take(gpu.batch_lists)
+        batch = gpu.batches[item]
+        batch.role, batch.tile, batch.pending, batch.ready_cycle = Role.REFILL, number, 1, 0
+        tile.refills += 1
+        tracker.refills += 1
+        _move_entry(gpu, number, Op.READ, item)
+    if tile.entry == Entry.SPILLED:
+        tracker.spilled[tile.set] -= 1
+    else:
+        tracker.live_entries += 1
+        tracker.peak_entries = max(tracker.peak_entries, tracker.live_entries)
+    tile.way = _free_way(gpu, tile.set)
+    tile.entry = Entry.RESIDENT
+    tracker.table[tile.way] = number + 1
+
+
+@kernel
+def _fire_if_ready(gpu: "Gpu", tile: TrackedTile) -> None:
+    tracker = gpu.tracker
+    if tile.missing_bytes > 0 or tile.refills:
+        return
+    if tile.entry == Entry.RESIDENT:
+        tracker.table[tile.way] = 0
+    else:
+        tracker.spilled[tile.set] -= 1
+    tile.entry = Entry.FIRED
+    tile.ready_cycle = gpu.wheel.now
+    tracker.live_entries -= 1
+    tracker.triggers += 1
+    raise_counter(gpu, tile.counter, 1)
+
+
+@kernel
+def count_bytes(gpu: "Gpu", number: int, size_bytes: int) -> None:
+    tile = gpu.tracker.tiles[number]
+    if tile.entry == Entry.FIRED:
+        return
+    if tile.entry != Entry.RESIDENT:
+        _bring_in(gpu, number)
+    gpu.tracker.uses += 1
+    tile.last_use = gpu.tracker.uses
+    tile.missing_bytes -= size_bytes
+    _fire_if_ready(gpu, tile)
+
+
+@kernel
+def finish_refill(gpu: "Gpu", number: int) -> None:
+    gpu.tracker.tiles[number].refills -= 1
+    _fire_if_ready(gpu, gpu.tracker.tiles[number])

@@ -102,7 +102,7 @@ class Points:
             for placement in range(study.placements):
                 columns = values | ({"placement": placement} if study.placements > 1 else {})
                 facts = options, attachments, study.schemes, placement, model_version()
-                yield Cell(columns, machine and Point(machine, *facts), error)
+                yield Cell(columns, Point(machine, *facts) if machine else None, error)
 
     def _take_files(self, options: dict[str, Any]) -> dict[str, str]:
         """Put `options` in their parsed form, and move those that name files to attachments."""

@@ -2,7 +2,17 @@
 
 from typing import NamedTuple
 
-from archmodel.collectives.program import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER
+from archmodel.collectives import verifier
+from archmodel.collectives.library import ALL_TO_NEXT
+from archmodel.collectives.program import (
+    ALL_GATHER,
+    ALL_REDUCE,
+    ALL_TO_ALL,
+    CUSTOM,
+    REDUCE_SCATTER,
+    Program,
+)
+from archmodel.collectives.program import Buffer as Role
 from archmodel.plan import Buffer, Contents
 
 SECTOR_BYTES = 32
@@ -38,13 +48,19 @@ def contributed(collective: str, buffer: Buffer, rank: int) -> list[Contents]:
 
 
 def promised(
-    collective: str, buffer: Buffer, rank: int, gpus: int, output: Buffer | None = None
+    collective: str | Program, buffer: Buffer, rank: int, gpus: int, output: Buffer | None = None
 ) -> list[Contents]:
     """What a rank must hold afterwards, in `output` if the collective is not in place."""
     ranks, shift = tuple(range(gpus)), output.address - buffer.address if output else 0
-    own = chunk_of(buffer, rank)
+    whole, own = Span(buffer.address, buffer.size_bytes), chunk_of(buffer, rank)
+    if isinstance(collective, Program):
+        if collective.collective == CUSTOM:
+            return _as_verified(collective, buffer, rank, shift)
+        collective = collective.collective
+    if collective == ALL_TO_NEXT:
+        return _sum(whole, (rank - 1,), shift) if rank else []
     if collective == ALL_REDUCE:
-        return _sum(Span(buffer.address, buffer.size_bytes), ranks, shift)
+        return _sum(whole, ranks, shift)
     if collective == REDUCE_SCATTER:
         return _sum(own, ranks, shift)
     if collective == ALL_GATHER:
@@ -52,6 +68,17 @@ def promised(
     assert collective == ALL_TO_ALL
     moves = ((peer, shift + (peer - rank) * buffer.chunk_bytes) for peer in ranks)
     return [held for peer, distance in moves for held in _sum(own, (peer,), distance)]
+
+
+def _as_verified(program: Program, buffer: Buffer, rank: int, shift: int) -> list[Contents]:
+    """What the verifier finds in the output, where it is a sum over one chunk of the input."""
+    size_bytes, held = buffer.size_bytes // program.chunks, []
+    for (role, index), terms in verifier.final_contents(program)[rank].items():
+        ranks, origins = zip(*terms, strict=True)
+        if role is Role.output and len(set(origins)) == 1:
+            origin = Span(buffer.address + origins[0] * size_bytes, size_bytes)
+            held += _sum(origin, ranks, shift + (index - origins[0]) * size_bytes)
+    return held
 
 
 def _sum(span: Span, ranks: tuple[int, ...], shift: int = 0) -> list[Contents]:

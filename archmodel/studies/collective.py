@@ -1,7 +1,7 @@
 """Time a collective alone, as nccl-tests does."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
@@ -20,18 +20,17 @@ from archmodel.collectives.program import (
     REDUCE_SCATTER,
     Program,
 )
-from archmodel.collectives.program import Buffer as Role
 from archmodel.collectives.runtime import IN_SWITCH, add_collective, algorithm_for, is_symmetric
 from archmodel.errors import InputError, NotApplicableError, did_you_mean
 from archmodel.files import PathLike, plain_suffix
 from archmodel.machine import Machine, load_machine
-from archmodel.plan import Buffer, Contents, Plan, PlanBuilder
+from archmodel.plan import Plan, PlanBuilder
 from archmodel.results import Result, provenance
 from archmodel.studies.simulate import RunOptions, simulate
 from archmodel.units import format_size, parse_size
 
 STANDARD = (ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, ALL_TO_ALL)
-NAMES = (*STANDARD, "all-to-next")
+NAMES = (*STANDARD, library.ALL_TO_NEXT)
 ENGINES = ("sm", "copy")
 DEFAULT_GPUS = 8
 
@@ -181,14 +180,7 @@ def plan_alone(machine: Machine, case: Case, *, all_gpus: bool = False) -> Plan:
     )
     for gpu in plan.parts:
         gpu.initial += contributed(case.name, source, gpu.rank)
-        if case.name in STANDARD:
-            gpu.expected += promised(case.name, source, gpu.rank, gpus, output)
-        elif output and isinstance(subject, Program):
-            gpu.expected += _custom_result(subject, gpu.rank, source, output)
-        elif output and gpu.rank:  # all-to-next
-            gpu.expected.append(
-                Contents(output.address, size_bytes, (gpu.rank - 1,), source.address)
-            )
+        gpu.expected += promised(subject, source, gpu.rank, gpus, output)
     return plan.build()
 
 
@@ -198,18 +190,6 @@ def _in_place(machine: Machine, case: Case) -> bool:
     if case.name == ALL_GATHER:
         return machine.collective.in_place
     return case.name in (ALL_REDUCE, REDUCE_SCATTER)
-
-
-def _custom_result(
-    program: Program, rank: int, source: Buffer, output: Buffer
-) -> Iterator[Contents]:
-    """What the verifier says that the output ends with, where the audit can express it."""
-    size_bytes = source.size_bytes // program.chunks
-    for (role, index), terms in verifier.final_contents(program)[rank].items():
-        if role is Role.output and len({origin for _, origin in terms}) == 1:
-            origin = source.address + terms[0][1] * size_bytes
-            ranks = tuple(sender for sender, _ in terms)
-            yield Contents(output.address + index * size_bytes, size_bytes, ranks, origin)
 
 
 def _subject(collective: PathLike | Program) -> str | Program:

@@ -70,6 +70,8 @@ def _header(lines: Sequence[str]) -> Header | None:
 
 def _listed(row: Row, index: int, is_gemm: bool) -> ListedGemm:
     name = row.cells.get("name") or f"gemm {index}"
+    if re.fullmatch(r"(grand |sub)?totals?:?|sum:", name.lower()):
+        raise InputError(f"{row.place}: {name!r} looks like a row of totals; delete or rename it")
     batch = _size(row, "batch") if row.cells.get("batch") else 1
     dtype = row.cells.get("dtype", "").lower() or None
     if is_gemm:

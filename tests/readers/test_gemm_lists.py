@@ -68,6 +68,7 @@ def test_nothing_is_left_out_in_silence(read, text, message):
     [
         ("M,N,K\n", "line 1: the header has no rows"),
         ("M,N,K\n4,4,4\n4,4\n", "line 3: k is empty"),
+        ("name,M,N,K\na,4,4,4\nTotal,4,4,4\n", "line 3: 'Total' looks like a row of totals"),
         ("M,N,K\n4,0,4\n", "line 2: n is 0"),
         ("M,N,K\n4,4.5,4\n", "line 2: n is '4.5', not a whole number"),
         ("M,N,K\n1,024,4,4\n", "line 2: cell 4, '4', has no heading"),

@@ -124,7 +124,7 @@ def _bounds(owners: NDArray[np.int64], count: int) -> NDArray[np.intp]:
     return np.searchsorted(owners, np.arange(count + 1))
 
 
-def copy_table(arena: Arena, struct: Any, rows: NDArray[np.void], **more: Any) -> Rows[Any]:
+def copy_table(arena: Arena, struct: Any, rows: NDArray[np.void], /, **more: Any) -> Rows[Any]:
     """The columns that `rows` shares with `struct`, and `more`."""
     shared = {name: rows[name] for name, _ in struct._fields_ if name in (rows.dtype.names or ())}
     return arena.table(struct, **{**shared, **more})

@@ -77,7 +77,7 @@ def _wait_cycles(channel: Channel, traffic_class: int) -> int:
 
 @inline
 def _ask(dram: Controllers, channel: Channel) -> int:
-    view, arbiter = channel.view, dram.arbiter
+    view, arbiter = channel.shown, dram.arbiter
     view.cycle = channel.cycle
     view.compute_waiting = channel.head_arrival_cycle[Choice.COMPUTE] <= channel.cycle
     view.communication_waiting = channel.head_arrival_cycle[Choice.COMMUNICATION] <= channel.cycle
@@ -105,7 +105,7 @@ def _hold(dram: Controllers, channel: Channel) -> None:
         elif waited <= limit:  # also one cycle past it, for a policy that tests with >
             wake_cycle = min(wake_cycle, channel.cycle + max(limit - waited, 1))
     if longest_wait < limit + PATIENCE_CYCLES:
-        wake_cycle = min(wake_cycle, max(channel.view.wake_cycle, channel.cycle + 1))
+        wake_cycle = min(wake_cycle, max(channel.shown.wake_cycle, channel.cycle + 1))
     channel.ask_cycle = wake_cycle
     channel.admit_free_cycle = channel.cycle + 1
 
@@ -124,7 +124,7 @@ def admit(dram: Controllers, channel: Channel) -> None:
     following = dram.requests[queue.head].arrival_cycle
     channel.head_arrival_cycle[choice] = following if queue.head else NEVER
     channel.served_cycle[choice] = cycle
-    channel.view.last_choice = choice
+    channel.shown.last_choice = choice
     channel.admit_free_cycle = cycle + request.bursts
     channel.residency_cycles -= cycle * request.bursts
     if request.op != Op.READ:

@@ -93,7 +93,7 @@ class Channel(Struct):
     head_arrival_cycle: Annotated[Rows[int], 2]
     served_cycle: Annotated[Rows[int], 2]
     admit_free_cycle: int
-    view: ChannelView
+    shown: ChannelView  # to the policy
 
     window_ends: Annotated[Rows[int], 4]  # of the last four activates
     window_index: int
@@ -179,7 +179,7 @@ def make_controllers(
         channel.groups = groups.part(number * dram.bank_groups, dram.bank_groups)
         channel.column_cycle = channel.row_cycle = channel.ask_cycle = NEVER
         channel.head_arrival_cycle[0] = channel.head_arrival_cycle[1] = NEVER
-        channel.view.last_choice = Choice.COMMUNICATION
+        channel.shown.last_choice = Choice.COMMUNICATION
         # Channels take turns, or the whole memory would pause at once.
         channel.refresh_phase_cycle = interval - interval * number // dram.channels
         channel.refresh_cycle = NEVER if dram.refresh == "none" else channel.refresh_phase_cycle

@@ -43,7 +43,7 @@ def read_ini(path: PathLike) -> dict[str, Any]:
     ini = _Ini(path)
     ini.choice("dram_structure", "protocol", ("HBM", "HBM2"), "DDR3")
     ini.choice("system", "row_buf_policy", ("OPEN_PAGE",), "OPEN_PAGE")
-    dram = _geometry(ini) | {
+    dram: dict[str, Any] = _geometry(ini) | {
         "clock_mhz": 1000 / ini.number("timing", "tCK", 1.0),
         "refresh": _REFRESH[
             ini.choice("system", "refresh_policy", tuple(_REFRESH), "RANK_LEVEL_STAGGERED")

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import h5py
 
@@ -34,8 +35,8 @@ def open_trace(
 ) -> Trace | RequestTrace:
     """`gpus`, `dtype` and `tile` are for lists of GEMMs, and the other two for DRAMSys traces."""
     kind = _recognise(path)
-    shaping = {"--gpus": gpus, "--dtype": dtype, "--tile": tile}
-    timing = {"--player-mhz": player_mhz, "--request-bytes": request_bytes}
+    shaping: dict[str, object] = {"--gpus": gpus, "--dtype": dtype, "--tile": tile}
+    timing: dict[str, object] = {"--player-mhz": player_mhz, "--request-bytes": request_bytes}
     trace: Trace | RequestTrace
     if kind == "gemms":
         trace, unused = _gemms(path, machine, gpus or 1, dtype or "fp16", tile), timing
@@ -105,7 +106,11 @@ def _gemms(
     start = rows = 0
     for listed in gemm_list.read_gemm_list(path):
         with place(listed.place):
-            options = {"gpus": gpus, "dtype": listed.dtype or dtype, "batch": listed.batch}
+            options: dict[str, Any] = {
+                "gpus": gpus,
+                "dtype": listed.dtype or dtype,
+                "batch": listed.batch,
+            }
             gemm = gemm_trace(*listed.shape, tile=tile, machine=machine, **options).kernels[0].gemm
             assert gemm
             first, *others = gemm_kernels(gemm, chunks=gpus, start=start)

@@ -44,13 +44,13 @@ HEX_ADDRESS = Field(
     "address", r"((?:0x)?[0-9a-f]{1,16})", "a hexadecimal address of up to 64 bits", _hex
 )
 # Ramulator 1 reads a leading zero as octal and Ramulator 2 as decimal, so we take neither.
-_ADDRESS = Field(
+ADDRESS = Field(
     "address",
     r"(0x[0-9a-f]{1,16}|[1-9]\d{0,18}|0)",
     "an address: decimal without a leading zero, or hexadecimal after 0x",
     _decimal_or_hex,
 )
-_CYCLE = Field("cycle", r"(\d{1,19})", "a cycle: a decimal whole number, from 0")
+CYCLE = Field("cycle", r"(\d{1,19})", "a cycle: a decimal whole number, from 0")
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Format:
         return len(line) - len(rest), f"{rest[:40]!r} follows the request"
 
 
-DRAMSIM3 = Format("dramsim3", "ADDRESS READ|WRITE CYCLE", (HEX_ADDRESS, _OP, _CYCLE))
+DRAMSIM3 = Format("dramsim3", "ADDRESS READ|WRITE CYCLE", (HEX_ADDRESS, _OP, CYCLE))
 RAMULATOR = Format(
     "ramulator",
     "ADDRESS R|W",
@@ -96,11 +96,11 @@ RAMULATOR_CPU = Format(
     "INSTRUCTIONS READ_ADDRESS [WRITE_BACK_ADDRESS]",
     (
         Field("instructions", r"(\d{1,18})", "a count of instructions"),
-        _ADDRESS,
-        _ADDRESS._replace(name="write_back", read=_optional(_decimal_or_hex, -1), optional=True),
+        ADDRESS,
+        ADDRESS._replace(name="write_back", read=_optional(_decimal_or_hex, -1), optional=True),
     ),
 )
-RAMULATOR2 = Format("ramulator2", "LD|ST ADDRESS", (_OP._replace(expected="LD or ST"), _ADDRESS))
+RAMULATOR2 = Format("ramulator2", "LD|ST ADDRESS", (_OP._replace(expected="LD or ST"), ADDRESS))
 
 LEVELS = {  # of HBM1, HBM2 and HBM3
     5: ("channel", "group", "bank", "row", "column"),
@@ -119,7 +119,7 @@ DRAMSYS = Format(
     "dramsys",
     "CYCLE: [(BYTES)] read|write ADDRESS [DATA]",
     (
-        _CYCLE._replace(pattern=r"(\d{1,19})[ \t]*:", expected="a cycle and a colon"),
+        CYCLE._replace(pattern=r"(\d{1,19})[ \t]*:", expected="a cycle and a colon"),
         Field("size_bytes", r"\( *([1-9]\d{0,9}) *\)", "a length", _optional(int, 0), True),
         _OP,
         HEX_ADDRESS,

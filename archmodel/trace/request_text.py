@@ -14,6 +14,7 @@ from archmodel.errors import InputError, warn
 from archmodel.files import Block, PathLike, plain_suffix, read_blocks, read_lines
 from archmodel.trace import request_formats as formats
 from archmodel.trace.request_formats import GAP, Format
+from archmodel.trace.request_scan import scan
 from archmodel.trace.requests import MAX_ADDRESS, MAX_MHZ, READ, RECORD, WRITE, RequestTrace
 
 if TYPE_CHECKING:
@@ -142,6 +143,12 @@ class _Parser:
             yield records
 
     def _columns(self) -> Columns:
+        columns = scan(self._block.text.lower(), self.format) or self._match_lines()
+        if "cycle" in columns:
+            self._limit(columns["cycle"], limits.REQUEST_CYCLES)
+        return columns
+
+    def _match_lines(self) -> Columns:
         text = self._block.text[:-1].lower()
         rows, lines = self.format.line.findall(text), text.count("\n") + 1
         if len(rows) < lines and len(rows) + len(_NO_REQUEST.findall(text)) != lines:
@@ -157,8 +164,6 @@ class _Parser:
             columns[field.name] = np.array(values, np.int64)
             if field is formats.HEX_ADDRESS and largest > 9 and "".join(words).isdecimal():
                 self._note("hex", 0, f"addresses are hexadecimal in a {self.format.name} trace")
-        if "cycle" in columns:
-            self._limit(columns["cycle"], limits.REQUEST_CYCLES)
         return columns
 
     def _add_lengths(self, columns: Columns) -> None:

@@ -3,6 +3,8 @@
 import bz2
 import gzip
 import lzma
+import random
+import re
 import tracemalloc
 
 import pytest
@@ -42,6 +44,27 @@ def read(tmp_path, tiny_machine):
 )
 def test_each_format_is_recognised_by_content(read, text, expected):
     assert read(text) == expected
+
+
+@pytest.mark.parametrize("form", ["{:#x} {} {}", "{:#X}\t{}", "{1} {0}", "{1} {0:#x}"])
+def test_the_fast_scan_agrees_with_the_grammar(read, form):
+    """A comment after each line keeps a file off the fast path."""
+    generator = random.Random(form)
+
+    def outcome(lines, end):
+        try:
+            return read("".join(line + end for line in lines))
+        except InputError as error:
+            return re.search(r"line \d+", str(error))[0]
+
+    for _ in range(60):
+        lines = [
+            form.format(generator.getrandbits(bits), generator.choice(["R", "WRITE", "st"]), bits)
+            for bits in generator.choices(range(62), k=4)
+        ]
+        at = generator.randrange(len(lines[2]))
+        lines[2] = lines[2][:at] + generator.choice("0xfg9 -é") + lines[2][at + 1 :]
+        assert outcome(lines, "\n") == outcome(lines, " # slow\n")
 
 
 def test_rstl_times_are_gaps_even_across_blocks(read):

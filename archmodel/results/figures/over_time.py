@@ -95,8 +95,8 @@ def queues(scene: Scene) -> Figure | None:
         _area(axes, intervals, intervals["queue_occupancy"].to_numpy(), _LEVEL)
         if intervals["threshold"].any():
             levels = intervals["threshold"].where(intervals["threshold"] > 0).to_numpy()
-            style = {"color": INK, "linewidth": 1.4, "label": "threshold"}
-            lines = axes.step(_edges(intervals), [*levels, levels[-1]], where="post", **style)
+            levels = np.append(levels, levels[-1])
+            lines = axes.step(_edges(intervals), levels, where="post", color=INK, label="threshold")
     if entries := config_number(scene.result, "dram.queue_entries"):
         lines = [*lines, *_ceiling(panels, entries, "capacity", "bursts")]
     return _finish(figure, {"mean occupancy": _LEVEL}, lines)
@@ -144,8 +144,8 @@ def _area(
     fill: Fill,
     below: NDArray[np.float64] | int = 0,
 ) -> None:
-    style = fill.keywords() | {"linewidth": 0}
-    axes.stairs(above, _edges(intervals), baseline=below, fill=True, **style)
+    area = axes.stairs(above, _edges(intervals), baseline=below, fill=True, **fill.keywords())
+    area.set_linewidth(0)
 
 
 def _ceiling(panels: Sequence[Axes], level: float, name: str, unit: str) -> list[Line2D]:

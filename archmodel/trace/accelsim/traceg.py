@@ -25,6 +25,7 @@ SECTOR_BYTES = 32  # what a warp's accesses coalesce to
 PAGE_BYTES = 2 << 20
 
 _WINDOW_BYTES = 16 << 20  # of generic addresses that mean shared memory, and likewise local
+_STEP_WORDS, _ACCESS_WORDS = STEP.itemsize // 8, ACCESS.itemsize // 8
 _NEWEST_VERSION = 6
 _ATOMIC = (LOAD, STORE)
 _GLOBAL = {"ldg": (LOAD,), "ldgsts": (LOAD,), "stg": (STORE,), "atomg": _ATOMIC, "redg": _ATOMIC}
@@ -68,12 +69,12 @@ class _Reader:
         steps, accesses = array("q"), array("q")
         while self._line:
             for step in self._read_block():
-                index = len(steps) // len(STEP)
+                index = len(steps) // _STEP_WORDS
                 steps.extend((self.counts["blocks"], step.flops, 1))
                 for access in step.accesses:
                     accesses.extend((index, *access))
             self.counts["blocks"] += 1
-            self._check_room(max(len(accesses) // len(ACCESS), len(steps) // len(STEP)))
+            self._check_room(max(len(accesses) // _ACCESS_WORDS, len(steps) // _STEP_WORDS))
         if not steps:
             raise InputError(f"{self.path}: there is no thread block after the header")
         self._report()

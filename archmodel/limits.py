@@ -34,3 +34,5 @@ TEXT_BYTES = Limit("bytes in a text file that is read whole, decompressed", 256 
 STREAM_BYTES = Limit("bytes in a text trace, decompressed", 256 << 30)
 LINE_CHARACTERS = Limit("characters in a line of a text trace", 1 << 20)
 AUDIT_BYTES = Limit("bytes of memory that --audit needs to follow the data", 8 << 30)
+TILE_SIDE = Limit("elements along one side of a workgroup's tile", 4096)
+KERNEL_BYTES = Limit("bytes that one kernel of a trace loads and stores", 1 << 48)

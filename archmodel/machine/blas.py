@@ -4,9 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
+from archmodel import limits
 from archmodel.machine.section import Section
 
-Side = Annotated[int, Field(ge=1, le=4096)]
+Side = Annotated[int, Field(ge=1, le=limits.TILE_SIDE.most)]
 Tile = tuple[Side, Side, Side]
 
 

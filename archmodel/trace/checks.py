@@ -20,11 +20,10 @@ MAX_GPUS = limits.GPUS.most
 MAX_KERNELS = limits.TRACE_KERNELS.most
 MAX_ROWS = limits.TRACE_ROWS.most
 MAX_DIMENSION = limits.DIMENSION.most
-MAX_TILE_SIDE = 4096
+MAX_TILE_SIDE = limits.TILE_SIDE.most
 MAX_COUNT = (1 << 31) - 1  # repeats, rows and bytes in a row
 MAX_FLOPS = 1 << 48  # of one repeat
 MAX_ADDRESS = 1 << 52
-MAX_KERNEL_BYTES = 1 << 48
 MAX_WAVEFRONTS = 64
 MAX_CLUSTER = 8
 
@@ -108,8 +107,7 @@ def _check_accesses(accesses: NDArray[np.void], repeats: NDArray[np.int64]) -> N
     end = (rows - 1) * accesses["row_stride"] + (repeat - 1) * accesses["repeat_stride"]
     end += accesses["address"] + accesses["row_bytes"]
     _refuse("accesses", end > MAX_ADDRESS, f"it runs past the highest address, {MAX_ADDRESS:#x}")
-    total = np.cumsum(rows * repeat * accesses["row_bytes"])
-    _refuse("accesses", total > MAX_KERNEL_BYTES, "the kernel moves more than 256 TiB")
+    limits.KERNEL_BYTES.check(int((rows * repeat * accesses["row_bytes"]).sum()), "accesses")
 
 
 def _check_output(kernel: Kernel) -> None:

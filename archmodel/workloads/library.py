@@ -68,8 +68,9 @@ def estimate_us(gemm: Gemm, machine: "Machine") -> float:
     tile_m, tile_n, tile_k = gemm.tile
     element = DTYPE_BYTES[gemm.dtype]
     workgroups = tile_count(gemm) * gemm.split_k
-    rate = {"fp32": compute.fp32_rate, "fp8": compute.fp8_rate}.get(gemm.dtype, 1)
-    matrix_mhz = compute.sustained_clock_mhz or compute.clock_mhz
+    flops_per_us = (
+        compute.fp16_flops_per_cycle * compute.rate(gemm.dtype) * compute.matrix_clock_mhz
+    )
     cache_bytes_per_us = cache.slices * cache.slice_bytes_per_cycle * compute.clock_mhz
     unit_bytes_per_us = min(
         compute.bytes_per_cycle * compute.clock_mhz,
@@ -80,7 +81,7 @@ def estimate_us(gemm: Gemm, machine: "Machine") -> float:
     height, width = min(tile_m, gemm.m), min(tile_n, gemm.n)
     sharers = min(gemm.cluster, ceil_div(gemm.m, tile_m))
     step_us = max(
-        2 * tile_m * tile_n * tile_k / (compute.fp16_flops_per_cycle * rate * matrix_mhz),
+        2 * tile_m * tile_n * tile_k / flops_per_us,
         (height + width / sharers) * tile_k * element / unit_bytes_per_us,
         latency_us / compute.prefetch_depth,
     )

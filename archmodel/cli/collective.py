@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from archmodel.results import Result
 
 COLUMNS = {
-    "size_bytes": "size",
+    "buffer_bytes": "size",
     "algorithm": "algorithm",
     "protocol": "protocol",
     "time_us": "time (us)",

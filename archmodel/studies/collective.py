@@ -250,21 +250,23 @@ def _by_size(tables: dict[str, pd.DataFrame], cases: Mapping[str, Case]) -> None
     rows = [cases[label] for label in tables["summary"]["scheme"]]
     for frame in tables.values():
         labels = frame["scheme"].astype(str)
-        frame.insert(1, "size_bytes", labels.map({k: case.size_bytes for k, case in cases.items()}))
+        frame.insert(
+            1, "buffer_bytes", labels.map({k: case.size_bytes for k, case in cases.items()})
+        )
         frame["scheme"] = labels.map({label: case.scheme for label, case in cases.items()})
     summary = tables["summary"].drop(columns=["speedup", "gemm_us"], errors="ignore")
-    rate = summary["size_bytes"] / summary["time_us"] / 1e3
+    rate = summary["buffer_bytes"] / summary["time_us"] / 1e3
     head = {
         "scheme": summary["scheme"],
         "collective": [case.name for case in rows],
         "algorithm": [case.algorithm for case in rows],
         "protocol": [case.protocol or "none" for case in rows],
         "gpus": [case.gpus for case in rows],
-        "size_bytes": summary["size_bytes"],
+        "buffer_bytes": summary["buffer_bytes"],
         "time_us": summary["time_us"],
         "algorithm_gb_per_s": rate,
         "bus_gb_per_s": rate * bus_share(rows[0].name, rows[0].gpus),
-        "place": summary.groupby("size_bytes")["time_us"].rank(method="min").astype(int),
+        "place": summary.groupby("buffer_bytes")["time_us"].rank(method="min").astype(int),
     }
     summary = pd.DataFrame(head).join(summary.drop(columns=list(head), errors="ignore"))
-    tables["summary"] = summary.sort_values(["size_bytes", "place"], ignore_index=True)
+    tables["summary"] = summary.sort_values(["buffer_bytes", "place"], ignore_index=True)

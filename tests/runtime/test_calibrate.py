@@ -78,7 +78,7 @@ def test_the_fit_recovers_a_known_machine_and_never_sees_the_judged_rows(cli, ti
     times = archmodel.collective(
         "all-gather", "8K..1M", gpus=4, config=tiny_config, overrides=truth
     )
-    rows = times.summary.rename(columns={"size_bytes": "bytes"})
+    rows = times.summary.rename(columns={"buffer_bytes": "bytes"})
     rows.loc[rows["bytes"] == 512 << 10, "time_us"] *= 2  # every second size is held out
     rows[["collective", "gpus", "bytes", "time_us"]].to_csv("times.csv")
     keep = ["--keep", "collective.simple.unit_gb_per_s", "--keep", "collective.simple.step_ns"]

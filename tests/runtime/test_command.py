@@ -19,11 +19,13 @@ def collective(cli, tiny_config):
 def test_a_range_prints_what_nccl_tests_prints(collective):
     result = collective("AllReduce", "--bytes", "16KiB..64KiB", "--gpus", 4, "--json")
     rows = json.loads(result.stdout)["summary"]
-    assert [row["size_bytes"] for row in rows] == [16384, 32768, 65536]
+    assert [row["buffer_bytes"] for row in rows] == [16384, 32768, 65536]
     for row in rows:
-        assert row["algorithm_gb_per_s"] == pytest.approx(row["size_bytes"] / row["time_us"] / 1e3)
+        assert row["algorithm_gb_per_s"] == pytest.approx(
+            row["buffer_bytes"] / row["time_us"] / 1e3
+        )
         assert row["bus_gb_per_s"] == pytest.approx(1.5 * row["algorithm_gb_per_s"])
-        assert row["link_bytes"] == 1.5 * row["size_bytes"]
+        assert row["link_bytes"] == 1.5 * row["buffer_bytes"]
     assert "busbw" in collective("all-gather", "--bytes", "8K", "--audit").stdout
 
 

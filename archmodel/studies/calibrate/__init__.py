@@ -203,12 +203,14 @@ def _assign_use(points: list[Measurement], path: PathLike) -> list[Measurement]:
 def _points_table(
     points: Sequence[Measurement], cases: Sequence[Case], times_us: Times
 ) -> pd.DataFrame:
-    table = pd.DataFrame(points).rename(columns={"time_us": "measured_us"})
+    table = pd.DataFrame(points).rename(
+        columns={"time_us": "measured_us", "size_bytes": "buffer_bytes"}
+    )
     table["algorithm"] = [case.algorithm for case in cases]
     table["protocol"] = [case.protocol or "none" for case in cases]
     table["time_us"] = times_us
     table["error"] = times_us / table["measured_us"] - 1
-    names = "collective gpus size_bytes algorithm protocol use measured_us time_us error"
+    names = "collective gpus buffer_bytes algorithm protocol use measured_us time_us error"
     return table[names.split()]
 
 

@@ -52,13 +52,13 @@ class AddressMap:
         self._follow_sends()
 
         # Each rank numbers its tiles, counters and staging slots cell by cell.
-        self._first: dict[Target, tuple[int, int, int]] = {}
+        self._first: dict[Target, list[int]] = {}
         most = np.zeros(3, np.int64)
         for rank, share in enumerate(offload.ranks):
             used = np.zeros(3, np.int64)
             for cell in (Target(rank, index) for index in range(len(share.cells))):
                 blocks = self.blocks[self.chunk_of[cell]]
-                self._first[cell] = tuple(used.tolist())
+                self._first[cell] = used.tolist()
                 used += len(blocks), blocks.max(initial=-1) + 1, len(self.senders[cell]) - 1
             most = np.maximum(most, used)
         plan = draft.plan

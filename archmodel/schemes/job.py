@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ from archmodel.collectives.program import (
     Program,
 )
 from archmodel.collectives.runtime import add_collective, is_symmetric
-from archmodel.errors import InputError, NotApplicableError, did_you_mean
+from archmodel.collectives.verifier import verify
+from archmodel.errors import InputError, NotApplicableError, StallError, did_you_mean
 from archmodel.machine.model import Machine
 from archmodel.plan import Buffer, GpuBuilder, Plan, PlanBuilder, Wait, launch
 from archmodel.trace.model import Extent, Kernel, Trace
@@ -40,6 +41,7 @@ class Job:
     def __post_init__(self) -> None:
         if isinstance(self.collective, Program):
             self.collective.require_gpus(self.gpus)
+            _require_sound(self.collective, chunk_bytes=1)
         elif self.collective not in COLLECTIVES:
             hint = did_you_mean(self.collective, COLLECTIVES)
             raise InputError(f"unknown collective {self.collective}{hint}")
@@ -166,6 +168,8 @@ class Draft:
     def collective(self, after: Waits, piece: int = 0, **transport: Any) -> Waits:
         """Run the collective on a piece. `transport` is as for `add_collective`."""
         buffer, output, part = self.pieces[piece]
+        if isinstance(program := self.job.collective, Program):  # its FIFOs may be too shallow
+            _require_sound(program, program.chunk_bytes(buffer.size_bytes))
         return add_collective(
             self.plan,
             self.job.collective,
@@ -208,6 +212,13 @@ def launch_all(gpu: GpuBuilder, kernels: Iterable[Kernel], after: Wait | None) -
     for kernel in kernels:
         after = launch(gpu, kernel, after)
     return after
+
+
+@lru_cache(maxsize=8)
+def _require_sound(program: Program, chunk_bytes: int) -> None:
+    for failure in verify(program, chunk_bytes):
+        error = StallError if failure.check == "deadlock" else InputError
+        raise error(f"{program.name}: {failure}")
 
 
 def _spans(lengths: Sequence[int]) -> list[Span]:

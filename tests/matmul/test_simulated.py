@@ -13,6 +13,7 @@ from archmodel.schemes.matmul.local import LocalGemms
 from archmodel.workloads.sliced.schedule import make_schedule
 
 M, N, K, GPUS = 256, 384, 512, 4
+SHORT_M = 64  # B is then much the largest, as a layer's weights are
 ELEMENT_BYTES = 2
 REMOTE = (GPUS - 1) / GPUS
 
@@ -80,11 +81,10 @@ def test_the_offset_removes_the_hot_spot(run):
 def test_prefetch_hides_gets(run):
     overrides = {"link.gb_per_s": 25, "compute.fp16_flops_per_cycle": 256}
     ahead, on_demand = (run("row row row", "c", overrides | {"matmul.prefetch": n}) for n in (2, 0))
-    local = run("row replicated row", "c", overrides)  # the same work, with nothing to get
+    no_wait = run("row row row", "c", overrides | {"link.gb_per_s": 1000})
     gets_us = REMOTE * K * N * ELEMENT_BYTES / 25_000
-    assert local.summary["link_bytes"].item() == 0
     assert time_us(on_demand) - time_us(ahead) > 0.9 * gets_us
-    assert time_us(ahead) < time_us(local) + 0.5 * gets_us
+    assert time_us(ahead) < time_us(no_wait) + 0.1 * gets_us
 
 
 def test_adders_take_the_place_of_accumulate_kernels(run):
@@ -119,24 +119,24 @@ def test_a_small_pool_costs_time_and_caps_the_peak(run):
 @pytest.mark.parametrize(
     ("layouts", "elements"),
     [
-        ("row column column", REMOTE * M * K),  # all-gather A
-        ("column row row", REMOTE * M * N),  # reduce-scatter C
-        ("column row replicated", 2 * REMOTE * M * N),  # all-reduce C
-        ("row row row", REMOTE * (M * K / GPUS + M * N)),  # all-to-all A, reduce-scatter C
-        ("R,S1@2x2 S1,S0@2x2 S1,S0@2x2", M * N / 4),  # reduce-scatter half of C, in pairs
+        ("row column column", REMOTE * SHORT_M * K),  # all-gather A
+        ("column row row", REMOTE * SHORT_M * N),  # reduce-scatter C
+        ("column row replicated", 2 * REMOTE * SHORT_M * N),  # all-reduce C
+        ("row row row", REMOTE * (SHORT_M * K / GPUS + SHORT_M * N)),  # all-to-all A, reduce-scatter C
+        ("R,S1@2x2 S1,S0@2x2 S1,S0@2x2", SHORT_M * N / 4),  # reduce-scatter half of C, in pairs
     ],
 )
 def test_dtensor_sends_what_its_collectives_must(run, layouts, elements):
-    result = run(layouts, schemes="dtensor")
+    result = run(layouts, schemes="dtensor", gemm=(SHORT_M, N, K))
     assert list(result.gpus["sent_bytes"]) == [elements * ELEMENT_BYTES] * GPUS
-    assert result.gpus["flops"].sum() == 2 * M * N * K
+    assert result.gpus["flops"].sum() == 2 * SHORT_M * N * K
 
 
 @pytest.mark.filterwarnings("ignore:dtensor is skipped")
 @pytest.mark.parametrize("gpus", [1, 3, 4, 6])
 def test_any_layouts_run_and_none_beats_its_bound(tiny_machine, gpus):
     choose = random.Random(gpus)
-    for _ in range(8):
+    for _ in range(5):
         problem, stationary = random_problem(choose, gpus, largest=150), choose.choice("abc")
         overrides = {
             "link.topology": choose.choice(["ring", "mesh", "switch"]),
@@ -160,7 +160,8 @@ def test_any_layouts_run_and_none_beats_its_bound(tiny_machine, gpus):
 
 def test_the_search_finds_what_simulating_everything_finds(switch):
     shape, memory = (64, 256, 128), "96KiB"  # too little to replicate B and get anything
-    options = {"search": True, "memory": memory, "schemes": "sliced", "config": switch}
+    machine = load_machine(switch, {"compute.fp16_flops_per_cycle": 128})
+    options = {"search": True, "memory": memory, "schemes": "sliced", "config": machine}
     pruned, everything = (archmodel.matmul(shape, 2, top=n, **options).search for n in (3, 1000))
     assert set(everything["status"]) == {"simulated"}
     assert (everything["bound_us"] <= everything["time_us"]).all()

@@ -48,6 +48,7 @@ class BlockName(NamedTuple):
         return send, receive
 
 
+Tie = tuple[BlockName, ...]  # names for one block
 Blocks = Mapping[BlockName, BlockName]  # from each alias to all that is known of its block
 
 
@@ -65,6 +66,7 @@ class _Placer:
         self.blocks: dict[BlockName, BlockName] = {}
         self._peers: Counter[tuple[int, int | None, bool]] = Counter()
         self._pinned: dict[Instruction, int] = {}
+        self._tied: set[Tie] = set()
         self._channels = 1
 
     def place_hinted(self, send: Instruction) -> None:
@@ -104,16 +106,19 @@ class _Placer:
         return False
 
     @staticmethod
-    def _ties(sends: list[Instruction], channel: int) -> list[list[BlockName]]:
-        ends = [[name_of(end, channel)] for send in sends for end in (send, send.partner)]
+    def _ties(sends: list[Instruction], channel: int) -> list[Tie]:
+        ends = [(name_of(end, channel),) for send in sends for end in (send, send.partner)]
         fused = [receive + send for receive, send in zip(ends[1::2], ends[2::2], strict=False)]
         return [ends[0], *fused, ends[-1]]
 
-    def tie(self, groups: list[list[BlockName]]) -> bool:
-        """Make each group of names one block, or change nothing and return False."""
+    def tie(self, ties: list[Tie]) -> bool:
+        """Make all of these ties, or change nothing and return False."""
+        ties = [names for names in ties if names not in self._tied]
+        if not ties:
+            return True
         changes: dict[BlockName, BlockName] = {}
         blocks = ChainMap(changes, self.blocks)
-        for names in groups:
+        for names in ties:
             block = names[0]
             for alias in (alias for name in names for alias in name.aliases()):
                 if (joined := block.joined(blocks.get(alias, alias))) is None:
@@ -128,6 +133,7 @@ class _Placer:
         if any(self._peers[key] + count > MAX_PEERS_PER_CHANNEL for key, count in added.items()):
             return False
         self._peers.update(added)
+        self._tied.update(ties)
         self.blocks.update(changes)
         return True
 
@@ -143,7 +149,7 @@ class _Placer:
             receivers = [block for block in blocks if block.send_peer is None]
             for sender, receiver in itertools.product(senders, receivers):
                 if sender.channel == receiver.channel is not None:
-                    self.tie([[sender, receiver]])
+                    self.tie([(sender, receiver)])
 
 
 def block_order(block: BlockName, gpus: int) -> tuple[int, ...]:

@@ -51,10 +51,9 @@ class _Bound:
         machine, gemm = self.machine, self.gemms.gemm(job)
         compute, uneven = machine.compute, machine.uneven
         speed = uneven.slow_gpu_speed if uneven.slow_gpu == job.c.rank else 1
-        clock_mhz = compute.sustained_clock_mhz or compute.clock_mhz
         tile_m, tile_n, tile_k = gemm.tile
         tile_flops = 2 * tile_m * tile_n * tile_k * ceil_div(gemm.k, tile_k)
-        tile_us = tile_flops / (self.gemms.unit_flops_per_cycle * clock_mhz * speed)
+        tile_us = tile_flops / (self.gemms.unit_flops_per_cycle * compute.matrix_clock_mhz * speed)
         uncached_bytes = job.a.size_bytes + job.b.size_bytes - machine.cache.size
         start = ready + compute.launch_ns / 1000
         tiles = tile_count(gemm)

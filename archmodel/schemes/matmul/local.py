@@ -18,8 +18,7 @@ class LocalGemms:
     def __init__(self, machine: Machine, dtype: str, tile: tuple[int, int, int] | None) -> None:
         self.machine, self.dtype, self.tile = machine, dtype, tile
         compute = machine.compute
-        rate = {"fp32": compute.fp32_rate, "fp8": compute.fp8_rate}.get(dtype, 1)
-        self.unit_flops_per_cycle = compute.fp16_flops_per_cycle * rate
+        self.unit_flops_per_cycle = compute.fp16_flops_per_cycle * compute.rate(dtype)
         self._tiled: dict[tuple[int, int, int], Gemm] = {}
 
     def gemm(self, job: Multiply) -> Gemm:

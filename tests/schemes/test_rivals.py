@@ -1,0 +1,183 @@
+"""What the field knows about the other ways to overlap."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from overlapping import ADDING_SWITCH, audited, plan_of, span_us, time_us, traffic
+
+from archmodel import engine, replay
+from archmodel.errors import InputError, NotApplicableError
+from archmodel.machine import load_machine
+from archmodel.schemes import SCHEMES, build_plan, mc2
+from archmodel.schemes.job import Job
+from archmodel.workloads.gemm import gemm_trace
+
+RS, AG = "reduce-scatter", "all-gather"
+BALANCED = {"shape": (1024, 256, 256), "tile": (64, 128, 64)}
+
+
+def test_a_copy_engine_beats_a_kernel_most_beside_a_compute_bound_gemm():
+    def gap(clock_mhz):
+        keys = {"dram.clock_mhz": clock_mhz, "compute.units": 8, "collective.channels": 3}
+        kernel_us, copy_us = (
+            time_us(
+                scheme,
+                collective=AG,
+                keys=keys | {"link.gb_per_s": 10},
+                independent=True,
+                **BALANCED,
+            )
+            for scheme in ("chunked", "copy-engine")
+        )
+        return kernel_us / copy_us - 1
+
+    compute_bound, memory_bound = gap(4000), gap(200)
+    assert compute_bound > 0.15
+    assert memory_bound < compute_bound / 3
+
+
+def test_on_an_a100_8_units_starve_the_collective_and_24_slow_the_gemm():
+    def gemm_and_collective_us(units):
+        keys = {"cu_split.units": units}
+        case = (4096, 2688, 512), 8, RS, keys, "a100", (128, 128, 64)
+        plan = plan_of("cu-split", *case, independent=True)
+        outcome = engine.run(plan)
+        return [np.ptp(span_us(plan, outcome, phase)) for phase in ("gemm", RS)]
+
+    few, many = gemm_and_collective_us(8), gemm_and_collective_us(24)
+    assert few[1] > 1.4 * many[1]
+    assert many[0] > 1.08 * few[0]
+
+
+def test_a_few_chunks_win_and_too_many_lose_to_serial():
+    keys = {"compute.launch_ns": 3000, "compute.units": 8, "collective.channels": 1}
+    keys |= {"link.gb_per_s": 15}
+    serial_us = time_us("serial", keys=keys, **BALANCED)
+    few_us, many_us = (
+        time_us("chunked", keys=keys | {"chunked.chunks": count}, **BALANCED) for count in (2, 16)
+    )
+    assert few_us < serial_us < many_us
+
+
+@pytest.mark.parametrize(
+    ("collective", "link_gb_per_s", "short_at"),
+    [("all-reduce", 5, 0), ("all-reduce", 100, -1), (AG, 2, -1), (AG, 100, 0)],
+)
+def test_the_short_mc2_tile_is_where_the_faster_part_is_exposed(
+    tiny_config, collective, link_gb_per_s, short_at
+):
+    machine = load_machine(tiny_config, {"link.gb_per_s": link_gb_per_s})
+    job = Job(gemm_trace(2048, 128, 128, gpus=2, tile=(64, 64, 64)), machine, collective)
+    tiles = mc2.tiles(job)
+    reverse = load_machine(machine, {"mc2.tiles": tiles[::-1]})
+    assert (
+        engine.run(mc2.plan(job)).time_us
+        < engine.run(mc2.plan(replace(job, machine=reverse))).time_us
+    )
+    short = tiles.pop(short_at)
+    assert len(set(tiles)) == 1
+    assert short < tiles[0]
+
+
+def test_the_mc2_rule_gives_the_guides_tiles():
+    # These lines ask for long tiles of 768 rows after a short one of 384, as the guide's fit does.
+    matmul, collective = mc2.Cost(0, 803 / 4096), mc2.Cost(34, 1037 / 4096)
+    assert mc2.long_and_short(4096, 384, 128, matmul, collective, 1.15) == [512, 896, 896, 896, 896]
+
+
+def test_mc2_multiplies_its_own_shard_before_anything_arrives():
+    plan = plan_of("mc2", collective=AG, keys={"link.latency_ns": 20_000, "mc2.tiles": [64, 64]})
+    tasks = engine.run(plan).gpus[0].tasks
+    ends_us = tasks["end_us"][plan.parts[0].tasks["source"] == plan.sources.index("gemm")]
+    assert (ends_us < 20).mean() == 1 / 4
+
+
+@pytest.mark.parametrize("scheme", ["t3", "fused", "mc2", "copy-engine"])
+def test_workgroups_start_as_their_input_lands(scheme):
+    case = {"collective": AG, "keys": {"link.gb_per_s": 12}, **BALANCED}
+    assert audited(scheme, **case).time_us < 0.8 * time_us("serial", **case)
+
+
+def test_in_switch_reduction_cuts_link_bytes_and_hides_nothing():
+    plan = plan_of("in-switch", gpus=8)
+    outcome, ring = engine.run(plan), audited("serial", gpus=8, keys=ADDING_SWITCH)
+    assert traffic(outcome)["sent"] * 14 == traffic(ring)["sent"] * 9
+    assert span_us(plan, outcome, RS)[0] >= span_us(plan, outcome, "gemm")[1]
+
+
+@pytest.mark.parametrize("scheme", ["serial", "t3"])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"uneven.slow_gpu": 1, "uneven.slow_gpu_speed": 0.1},
+        {"uneven.slow_link": 2, "uneven.slow_link_speed": 0.1},
+        {"uneven.late_gpu": 3, "uneven.late_start_us": 20},
+        {"nodes.gpus_per_node": 2, "nodes.gb_per_s": 5},
+    ],
+    ids=lambda keys: next(iter(keys)),
+)
+def test_one_straggler_delays_the_whole_ring(scheme, keys):
+    even, uneven = audited(scheme), audited(scheme, keys=keys)
+    assert len(uneven.gpus) == 4
+    for gpu in uneven.gpus:
+        assert gpu.tasks["end_us"].max() > even.time_us + 3
+        assert traffic(uneven, gpu.rank) == traffic(even)
+
+
+def test_an_independent_collective_ends_with_the_later_of_the_two():
+    case = {"keys": {"link.gb_per_s": 20, "dma.adds": True}, "independent": True, **BALANCED}
+    plan = plan_of("copy-engine", **case)
+    outcome = audited("copy-engine", **case)
+    gemm, moving = span_us(plan, outcome, "gemm"), span_us(plan, outcome, RS)
+    assert gemm[0] < 1 > moving[0]
+    assert max(gemm[1], span_us(plan, outcome, AG)[1]) <= outcome.time_us
+    assert outcome.time_us < 0.7 * time_us("serial", **case)
+
+
+def test_all_lists_what_it_skips_and_accounts_for_each_units_time(tiny_config):
+    result = replay(gemm="512x128x64", gpus=4, config=tiny_config, schemes="all", audit=True)
+    assert not result.failures
+    assert list(result.summary["scheme"]) == [name for name in SCHEMES if name != "in-switch"]
+    assert "switch.reduces" in result.provenance["skipped"]["in-switch"]
+    parts = result.stalls[["computing_us", "memory_us", "communication_us", "idle_us"]]
+    assert np.allclose(parts.sum(axis=1), result.summary["time_us"])
+
+
+@pytest.mark.parametrize(
+    ("scheme", "options", "message"),
+    [
+        ("t3", {"independent": True}, "--independent"),
+        ("fused", {"collective": "none"}, "no collective"),
+        ("in-switch", {"collective": "all-to-all"}, "nothing for the switch"),
+        ("cu-split", {"keys": {"cu_split.units": 4}}, "4 of 4 compute units"),
+    ],
+)
+def test_a_scheme_that_does_not_apply_says_why(scheme, options, message):
+    with pytest.raises(NotApplicableError, match=message):
+        plan_of(scheme, **options)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "options", "message"),
+    [
+        ("t3-mac", {}, "did you mean t3-mca"),
+        ("serial", {"collective": "allreduce"}, "did you mean all-reduce"),
+        ("serial", {"gpus": 1}, "at least 2 GPUs"),
+        ("mc2", {"keys": {"mc2.tiles": [128, 128]}}, "add up to 256 rows; M is 512"),
+        ("mc2", {"keys": {"mc2.short_tile": 640}}, "only 512"),
+    ],
+)
+def test_bad_input_is_named(scheme, options, message):
+    with pytest.raises(InputError, match=message):
+        plan_of(scheme, **options)
+
+
+def test_other_kernels_of_the_trace_run_before_and_after(tiny_machine):
+    trace = gemm_trace(128, 64, 256, gpus=4, tile=(32, 64, 32), split_k=2)
+    for collective in (RS, AG):
+        plans = [build_plan(name, trace, tiny_machine, collective) for name in ("serial", "t3")]
+        launched = [
+            (plan.parts[0].tasks["source"] == plan.sources.index("gemm")).sum() for plan in plans
+        ]
+        assert launched == [sum(kernel.workgroups for kernel in trace.kernels)] * 2

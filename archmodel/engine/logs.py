@@ -11,6 +11,7 @@ from archmodel.plan import events
 
 Listener = Callable[[NDArray[np.void]], None]
 LOG_ROWS = 1 << 16
+COMMANDS, DATA = 0, 1
 MARGIN_ROWS = 128  # the most that one event or command adds
 
 
@@ -43,8 +44,7 @@ class DataEvent(Struct):
 class Logs(Struct):
     commands: Rows[CommandEvent]  # empty if nobody listens
     data: Rows[DataEvent]
-    command_count: int
-    data_count: int
+    counts: Rows[int]  # of each; a copy of this struct shares them
     full: bool
 
 
@@ -52,6 +52,7 @@ def make_logs(arena: Arena, on_commands: Listener | None, on_data: Listener | No
     return Logs(
         commands=arena.rows(CommandEvent, LOG_ROWS if on_commands else 0),
         data=arena.rows(DataEvent, LOG_ROWS if on_data else 0),
+        counts=arena.rows(int, 2),
     )
 
 
@@ -60,21 +61,21 @@ def empty_logs(logs: Logs, on_commands: Listener | None, on_data: Listener | Non
         if listener and count:
             listener(rows.array[:count].view(dtype).copy())
 
-    hand_over(logs.commands, logs.command_count, events.COMMAND, on_commands)
-    hand_over(logs.data, logs.data_count, events.DATA, on_data)
-    logs.command_count = logs.data_count = 0
+    hand_over(logs.commands, logs.counts[COMMANDS], events.COMMAND, on_commands)
+    hand_over(logs.data, logs.counts[DATA], events.DATA, on_data)
+    logs.counts[COMMANDS] = logs.counts[DATA] = 0
     logs.full = False
 
 
 @inline
 def next_command_event(logs: Logs) -> CommandEvent:
-    logs.command_count += 1
-    logs.full |= logs.command_count > LOG_ROWS - MARGIN_ROWS
-    return logs.commands[logs.command_count - 1]
+    logs.counts[COMMANDS] += 1
+    logs.full |= logs.counts[COMMANDS] > LOG_ROWS - MARGIN_ROWS
+    return logs.commands[logs.counts[COMMANDS] - 1]
 
 
 @inline
 def next_data_event(logs: Logs) -> DataEvent:
-    logs.data_count += 1
-    logs.full |= logs.data_count > LOG_ROWS - MARGIN_ROWS
-    return logs.data[logs.data_count - 1]
+    logs.counts[DATA] += 1
+    logs.full |= logs.counts[DATA] > LOG_ROWS - MARGIN_ROWS
+    return logs.data[logs.counts[DATA] - 1]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
+from archmodel import limits
 from archmodel.errors import InputError, warn
 from archmodel.files import PathLike, read_text
 
@@ -67,7 +68,7 @@ def read_table(
 
     Headings pass through `column_name`, then `aliases`. `text` is the file's, if already read.
     """
-    lines = (read_text(path) if text is None else text).split("\n")
+    lines = (read_text(path, limits.TABLE_BYTES) if text is None else text).split("\n")
     header = find_header(lines, required, aliases)
     if not header:
         raise InputError(f"{path}: no header line names the columns {', '.join(required)}")
@@ -106,6 +107,7 @@ def read_rows(
 ) -> list[Row]:
     """The rows under `header`. A cell with no heading is an error, unless it `is_spare`."""
     _check_header(path, lines, header)
+    limits.TABLE_LINES.check(len(lines) - 1 - header.line, path)
     body = ["" if _is_comment(line) else line for line in lines[header.line :]]
     records = [row for row in _split(body, header.separator, path, header.line) if any(row[1])]
     if not records:

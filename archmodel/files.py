@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import uuid
 import zlib
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ from archmodel.errors import InputError, warn
 PathLike = str | os.PathLike[str]
 
 _BLOCK_BYTES = 1 << 18
+_CONTENT = re.compile(r"^[^\w#/;\n]*+\w", re.MULTILINE)  # a word that is not in a comment
 _LFS_POINTER = "version https://git-lfs.github.com/spec/"
 _COMPRESSIONS: dict[str, tuple[bytes, Callable[..., Any]]] = {
     ".gz": (b"\x1f\x8b", gzip.open),
@@ -51,9 +53,9 @@ def plain_suffix(path: PathLike) -> str:
     return (Path(path.stem) if path.suffix.lower() in _COMPRESSIONS else path).suffix.lower()
 
 
-def read_text(path: PathLike) -> str:
+def read_text(path: PathLike, limit: limits.Limit = limits.TEXT_BYTES) -> str:
     """A whole text file, which may be compressed: UTF-8, or UTF-16 with a byte-order mark."""
-    return "".join(block.text for block in _decode(path, limits.TEXT_BYTES))
+    return "".join(block.text for block in _decode(path, limit))
 
 
 def read_lines(path: PathLike) -> Iterator[tuple[int, str]]:
@@ -64,10 +66,12 @@ def read_lines(path: PathLike) -> Iterator[tuple[int, str]]:
 
 def read_blocks(path: PathLike) -> Iterator[Block]:
     """Stream a text file in blocks of whole lines, for parsers that work on many at once."""
-    line, rest = 1, ""
+    line, rest, idle = 1, "", 0
     for piece in _decode(path, limits.STREAM_BYTES):
         text, newline, rest = (rest + piece.text).rpartition("\n")
         if newline:
+            idle = 0 if _CONTENT.search(text) else idle + len(text) + 1
+            limits.IDLE_CHARACTERS.check(idle, f"{path}, line {line}")
             yield Block(line, text + newline)
             line += text.count("\n") + 1
         limits.LINE_CHARACTERS.check(len(rest), f"{path}, line {line}")
@@ -109,6 +113,7 @@ def _chunks(path: PathLike, limit: limits.Limit) -> Iterator[bytes]:
                 opener for magic, opener in _COMPRESSIONS.values() if start.startswith(magic)
             ]
             stream = openers[0](file) if openers else file
+            limit.check(os.fstat(file.fileno()).st_size, path)
             size_bytes = 0
             while chunk := stream.read(_BLOCK_BYTES):
                 size_bytes += len(chunk)

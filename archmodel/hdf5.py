@@ -1,7 +1,7 @@
 """What our HDF5 formats share: a name and a version, safe writing and clear errors."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,11 +22,21 @@ def writing(path: PathLike, kind: str, version: int) -> Iterator[h5py.File]:
     """A new `archmodel-KIND` file. It is written whole, or what was there stays."""
     # HDF5 builds the image in memory: a full disk then fails in one plain write.
     image = io.BytesIO()
-    with h5py.File(image, "w") as file:
-        file.attrs.update(format=f"archmodel-{kind}", version=version)
+    # From HDF5 1.10 on, the file's own structure has checksums too.
+    with h5py.File(image, "w", libver=("v110", "v110")) as file:
+        add_attributes(file, {"format": f"archmodel-{kind}", "version": version})
         yield file
     with atomic_output(path) as temporary:
         temporary.write_bytes(image.getbuffer())
+
+
+def add_attributes(node: h5py.HLObject, values: Mapping[str, Any]) -> None:
+    """Text gets a fixed length: the other kind has no checksum, and damage to it can hang HDF5."""
+    for name, value in values.items():
+        if isinstance(value, str):  # HDF5 holds neither a NUL nor a file name's undecodable bytes
+            text = value.replace("\0", "").encode(errors="replace")
+            value = np.array(text, h5py.string_dtype("utf-8", len(text) or 1))
+        node.attrs[name] = value
 
 
 def add_rows(group: h5py.Group, name: str, rows: np.ndarray) -> h5py.Dataset:
@@ -114,6 +124,10 @@ def _check_dataset(name: str, dataset: h5py.Dataset) -> None:
 
 def attribute(node: h5py.HLObject, name: str, default: Any = None) -> Any:
     """As a plain Python value, whichever of HDF5's spellings it has."""
+    if name in node.attrs:
+        dtype = node.attrs.get_id(name).dtype
+        if dtype.hasobject and not h5py.check_string_dtype(dtype):  # reading it can crash h5py
+            raise InputError(f"the attribute {name[:40]!r} holds neither text nor numbers")
     value = node.attrs.get(name, default)
     if isinstance(value, np.ndarray):
         items = value.ravel().tolist()

@@ -16,7 +16,7 @@ class Limit(NamedTuple):
 
 
 GPUS = Limit("GPUs", 256)
-CONFIG_BYTES = Limit("bytes in a config or study file", 1 << 20)
+CONFIG_BYTES = Limit("bytes in a config or study file, decompressed", 1 << 20)
 RESULT_BYTES = Limit("bytes in a saved result, decompressed", 4 << 30)
 RUN_LINES = Limit("cache lines loaded and stored in one run, over all simulated GPUs", 10**12)
 REQUEST_BYTES = Limit("bytes in one request of a trace", 1 << 16)
@@ -31,7 +31,12 @@ TRACE_KERNELS = Limit("kernels in a trace", 100_000)
 TRACE_ROWS = Limit("steps in a trace, and likewise accesses", 1 << 24)
 DIMENSION = Limit("rows or columns of a GEMM's matrix, or tokens of a model", 1 << 26)
 TEXT_BYTES = Limit("bytes in a text file that is read whole, decompressed", 256 << 20)
+TABLE_BYTES = Limit(
+    "bytes in a CSV table, a benchmark's log or a config.json, decompressed", 16 << 20
+)
+TABLE_LINES = Limit("lines under the header of a CSV table", 100_000)
 STREAM_BYTES = Limit("bytes in a text trace, decompressed", 256 << 30)
+IDLE_CHARACTERS = Limit("characters of blank lines and comments in a row in a text trace", 1 << 22)
 LINE_CHARACTERS = Limit("characters in a line of a text trace", 1 << 20)
 AUDIT_BYTES = Limit("bytes of memory that --audit needs to follow the data", 8 << 30)
 TILE_SIDE = Limit("elements along one side of a workgroup's tile", 4096)

@@ -63,7 +63,7 @@ def printable_name(name: str) -> str:
 
 
 def _read_layout(algo: Element) -> Layout:
-    if (word := algo.text("coll")) in _NOT_MODELLED:
+    if (word := algo.text("coll").lower()) in _NOT_MODELLED:
         raise algo.error(f'coll="{word}" is not modelled; call it "custom" to check and time it')
     layout = Layout(
         algo.choice("coll", _COLLECTIVES),

@@ -25,16 +25,16 @@ class Element:
     path: PathLike
     line: int
     tag: str
-    attributes: dict[str, str]
+    attributes: dict[str, str]  # by their names in lower case
     children: list["Element"] = field(default_factory=list)
 
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.path}, line {self.line}: {cause}")
 
     def text(self, name: str) -> str:
-        if name not in self.attributes:
+        if name.lower() not in self.attributes:
             raise self.error(f"<{self.tag}> lacks the attribute {name}")
-        return self.attributes[name]
+        return self.attributes[name.lower()]
 
     def integer(self, name: str, least: int = 0, most: int = _LARGEST) -> int:
         text = self.text(name)
@@ -46,13 +46,14 @@ class Element:
         return int(text)
 
     def optional_integer(self, name: str, least: int = 0, most: int = _LARGEST) -> int | None:
-        return self.integer(name, least, most) if name in self.attributes else None
+        return self.integer(name, least, most) if name.lower() in self.attributes else None
 
     def choice(self, name: str, meanings: Mapping[str, Meaning]) -> Meaning:
         text = self.text(name).strip()[:_CHARACTERS_SHOWN]
-        if text not in meanings:
-            raise self.error(f"unknown {name} {text!r}{did_you_mean(text, meanings)}")
-        return meanings[text]
+        for word, meaning in meanings.items():
+            if word.lower() == text.lower():
+                return meaning
+        raise self.error(f"unknown {name} {text!r}{did_you_mean(text, meanings)}")
 
 
 class _Builder(ContentHandler):
@@ -63,8 +64,11 @@ class _Builder(ContentHandler):
 
     def startElement(self, name: str, attrs: Any) -> None:
         parent, depth = self.open[-1], len(self.open) - 1
-        element = Element(parent.path, self._parser.getLineNumber(), name, dict(attrs))
-        if self._nesting[depth : depth + 1] != (name,):
+        attributes = {key.lower(): value for key, value in attrs.items()}
+        element = Element(parent.path, self._parser.getLineNumber(), name.lower(), attributes)
+        if len(attributes) < len(attrs):
+            raise element.error("an attribute is given twice")
+        if self._nesting[depth : depth + 1] != (element.tag,):
             nesting = " > ".join(self._nesting)
             raise element.error(f"<{name[:_CHARACTERS_SHOWN]}> is out of place in {nesting}")
         parent.children.append(element)

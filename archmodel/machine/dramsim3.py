@@ -4,6 +4,7 @@ import configparser
 import re
 from typing import Any, NoReturn
 
+from archmodel import limits
 from archmodel.errors import InputError, warn
 from archmodel.files import PathLike, read_text
 from archmodel.machine.dram import Timing
@@ -102,8 +103,9 @@ class _Ini:
 
     def __init__(self, path: PathLike) -> None:
         self._path = path
+        lines = read_text(path, limits.CONFIG_BYTES).split("\n")
         # A comment may follow a value without a space, and indentation means nothing.
-        self._lines = [re.split("[;#]|//", line)[0].strip() for line in read_text(path).split("\n")]
+        self._lines = [re.split("[;#]|//", line)[0].strip() for line in lines]
         self._lines = [line.lower() if line[:1] == "[" else line for line in self._lines]
         self._skip_title()
         self._parser = configparser.ConfigParser(interpolation=None, default_section="")

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from archmodel import limits
 from archmodel.errors import InputError, check_version, did_you_mean, place
-from archmodel.files import PathLike, read_text, shipped
+from archmodel.files import PathLike, plain_suffix, read_text, shipped
 from archmodel.machine.keys import config_keys, field_of, flatten, normalise
 from archmodel.machine.model import Machine
 
@@ -40,11 +40,10 @@ def config_path(config: PathLike, folder: Path = Path()) -> Path:
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:
-    if Path(path).is_file():
-        limits.CONFIG_BYTES.check(Path(path).stat().st_size, path)
+    text = read_text(path, limits.CONFIG_BYTES)
     try:
-        return tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
 
 
@@ -84,7 +83,7 @@ def _file_settings(path: Path, heirs: tuple[Path, ...]) -> Iterator[Setting]:
 
 
 def _read(path: Path) -> Mapping[str, Any]:
-    if path.suffix.lower() != ".ini":
+    if plain_suffix(path) != ".ini":
         return read_toml(path)
     from archmodel.machine.dramsim3 import read_ini
 

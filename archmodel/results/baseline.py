@@ -9,9 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from archmodel.errors import InputError, check_version, place
 from archmodel.files import atomic_text
+from archmodel.jsonfile import read_json
 from archmodel.machine.keys import flatten
 from archmodel.results.result import Result
-from archmodel.results.storage import dumps, read_json
+from archmodel.results.storage import dumps
 
 FORMAT = "archmodel-baseline"
 VERSION = 1

@@ -15,7 +15,8 @@ import pandas as pd
 
 from archmodel import hdf5, limits
 from archmodel.errors import InputError, check_version, place, require
-from archmodel.files import atomic_output, atomic_text, read_text
+from archmodel.files import atomic_output, atomic_text
+from archmodel.jsonfile import read_json
 
 KIND = "result"
 VERSION = 1
@@ -116,17 +117,6 @@ def to_json(stored: Stored) -> str:
     header = {"format": f"archmodel-{KIND}", "format_version": VERSION} | _header(stored)
     rows = {name: frame.to_dict("records") for name, frame in stored.tables.items()}
     return dumps({"provenance": header} | rows)
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    text = read_text(path)
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON: {error}") from None
-    if not isinstance(document, dict):
-        raise InputError(f"{path}: must hold one JSON object")
-    return document
 
 
 def _frame(name: str, rows: Any) -> pd.DataFrame:

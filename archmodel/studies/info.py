@@ -11,11 +11,12 @@ import pandas as pd
 from archmodel import hdf5
 from archmodel.errors import InputError
 from archmodel.files import PathLike, plain_suffix
+from archmodel.jsonfile import read_json
 from archmodel.machine import Machine, load_machine, preset_names
 from archmodel.machine.keys import config_keys, flatten
 from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.results import Result, baseline, load, provenance
-from archmodel.results.storage import dumps, read_json
+from archmodel.results.storage import dumps
 from archmodel.studies.inputs import open_trace
 from archmodel.studies.replay import find_trace
 from archmodel.trace.model import LOAD, STORE, Gemm, Kernel, Trace

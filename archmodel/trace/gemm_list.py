@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from archmodel import limits
 from archmodel.csvtable import Header, Row, find_header, read_rows
 from archmodel.errors import InputError, warn
 from archmodel.files import PathLike, read_text
-from archmodel.trace.checks import MAX_KERNELS
 
 _GEMM = ("m", "n", "k")
 _CONVOLUTION = (
@@ -43,7 +43,7 @@ def is_gemm_list(head: Sequence[str]) -> bool:
 
 
 def read_gemm_list(path: PathLike) -> list[ListedGemm]:
-    lines = read_text(path).split("\n")
+    lines = read_text(path, limits.TABLE_BYTES).split("\n")
     header = _header(lines)
     if not header:
         raise InputError(f"{path}: no header line names the columns M, N and K")
@@ -55,8 +55,6 @@ def read_gemm_list(path: PathLike) -> list[ListedGemm]:
         warn(f"{path}, line {header.line}: ignored columns: {', '.join(unknown)}")
     # SCALE-Sim lets a row state its N:M sparsity without a heading for it.
     rows = read_rows(path, lines, header, is_spare=_SPARSITY.fullmatch)
-    if len(rows) > MAX_KERNELS:
-        raise InputError(f"{path}: {len(rows):,} GEMMs; the limit is {MAX_KERNELS:,}")
     for number, line in enumerate(lines[header.line :], header.line + 1):
         if (ratio := re.search(r"[,;\t]\s*(\d+):(\d+)\W*$", line)) and ratio[1] != ratio[2]:
             warn(f"{path}, line {number}: sparsity is not modelled; all GEMMs run dense")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from archmodel.errors import InputError, place
 from archmodel.files import PathLike
-from archmodel.hdf5 import add_rows, attribute, member, reading, writing
+from archmodel.hdf5 import add_attributes, add_rows, attribute, member, reading, writing
 from archmodel.trace.checks import MAX_GPUS, MAX_KERNELS, MAX_ROWS, check_kernel, check_range
 from archmodel.trace.model import ACCESS, STEP, WHOLE_WORKGROUP, Extent, Gemm, Kernel, Trace
 
@@ -31,24 +31,19 @@ _DEFAULTS = {
 def write_trace(trace: Trace, path: PathLike) -> None:
     """Write the file whole, or leave what was there."""
     with writing(path, KIND, VERSION) as file:
-        file.attrs.update(name=_text(trace.name), gpus=trace.gpus)
-        file.create_group("notes").attrs.update({k: _text(v) for k, v in trace.notes.items()})
+        add_attributes(file, {"name": trace.name, "gpus": trace.gpus})
+        add_attributes(file.create_group("notes"), trace.notes)
         for index, kernel in enumerate(trace.kernels):
             _write_kernel(file.create_group(f"kernels/{index}"), kernel)
 
 
-def _text(text: str) -> str:
-    """HDF5 holds neither a NUL nor the undecodable bytes of a file name."""
-    return text.replace("\0", "").encode(errors="replace").decode()
-
-
 def _write_kernel(group: h5py.Group, kernel: Kernel) -> None:
-    group.attrs.update(name=_text(kernel.name), dtype=kernel.dtype)
+    add_attributes(group, {"name": kernel.name, "dtype": kernel.dtype})
     for name in ("input", "output"):
         if extent := getattr(kernel, name):
             group.attrs[name] = np.array(extent, np.int64)
     if kernel.gemm:
-        group.create_group("gemm").attrs.update(dataclasses.asdict(kernel.gemm))
+        add_attributes(group.create_group("gemm"), dataclasses.asdict(kernel.gemm))
     for name in _TABLES:
         add_rows(group, name, getattr(kernel, name))
 

@@ -26,11 +26,8 @@ _HIGHEST = {
 
 def write_requests(trace: RequestTrace, path: PathLike) -> None:
     with hdf5.writing(path, KIND, VERSION) as file:
-        file.attrs.update(
-            name=trace.name.encode(errors="replace").decode(),
-            source_format=trace.format,
-            clock_mhz=float(trace.clock_mhz or 0),
-        )
+        origin = {"name": trace.name, "source_format": trace.format}
+        hdf5.add_attributes(file, origin | {"clock_mhz": float(trace.clock_mhz or 0)})
         packing = {"shuffle": True, "compression": "gzip", "fletcher32": True}
         table = file.create_dataset(
             "requests", (0,), RECORD, maxshape=(None,), chunks=(_PIECE_ROWS,), **packing

@@ -1,12 +1,13 @@
 """Find a transformer by its name, or read it from a Hugging Face `config.json`."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
 
+from archmodel import limits
 from archmodel.errors import InputError, did_you_mean, warn
-from archmodel.files import PathLike, read_text
+from archmodel.files import PathLike
+from archmodel.jsonfile import read_json
 from archmodel.trace.checks import MAX_DIMENSION, check_range
 from archmodel.workloads.transformers import PAPER_MODELS, Experts, Latent, Transformer
 
@@ -30,11 +31,6 @@ _SUBSECTIONS = ("attn_config", "ffn_config")
 _ENCODERS = ("bert", "electra", "vit", "mpnet")
 _DTYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "float8_e4m3fn": "fp8"}
 
-# A string, which stays; or a comment or a trailing comma, as editors allow them.
-_STRING = r'("(?:[^"\\\n]|\\.)*+")'
-_COMMENT = re.compile(_STRING + r"|(?://|#)[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[}\]])")
-
 
 def load_transformer(model: PathLike | Transformer) -> Transformer:
     """One of the paper's models, a `config.json`, or the folder that holds one."""
@@ -48,7 +44,7 @@ def load_transformer(model: PathLike | Transformer) -> Transformer:
     elif not path.exists() and ".json" not in path.suffixes:
         choices = did_you_mean(name, [*PAPER_MODELS, "a config.json"])
         raise InputError(f"unknown model {str(model)!r}{choices}")
-    values = _read_json(path)
+    values = read_json(path, limits.TABLE_BYTES, _spelling)
     try:
         return _transformer(_Config(values), _name_of(path))
     except InputError as error:
@@ -64,30 +60,9 @@ def _name_of(path: Path) -> str:
     return folder.name.removeprefix("models--") or path.name
 
 
-def _read_json(path: Path) -> dict[str, Any]:
-    def lower_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        values: dict[str, Any] = {}
-        for key, value in pairs:
-            # Maps of class labels may differ by case alone; a dimension may not.
-            if key.lower() in values and values[key.lower()] != value and "_" in key:
-                raise InputError(f"{path}: {key} is given twice")
-            values[key.lower()] = value
-        return values
-
-    text = read_text(path)
-    for pattern in (_COMMENT, _TRAILING_COMMA):
-        text = pattern.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
-    try:
-        values = json.loads(text, object_pairs_hook=lower_keys)
-    except InputError:
-        raise
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}") from None
-    except (RecursionError, ValueError):
-        raise InputError(f"{path}: not a model's config: too deep, or a number too long") from None
-    if not isinstance(values, dict):
-        raise InputError(f"{path}: not a model's config: it must be one JSON object")
-    return values
+def _spelling(key: str) -> str:
+    """Maps of class labels may have keys that differ by case alone; a dimension may not."""
+    return key.lower() if "_" in key or key.lower() == "dim" else key
 
 
 class _Config:

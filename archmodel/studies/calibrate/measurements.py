@@ -28,8 +28,8 @@ _ROW = re.compile(
     rf"\s*(\d{{1,18}})\s+\d+\s+[a-z]\w*(?:\s+([a-z]\w*))?(?:\s+(-?\d+))?{_COLUMNS}(?:{_COLUMNS})?",
     re.IGNORECASE | re.ASCII,
 )
-_RANK = re.compile(r"#\s*Rank\s+(\d+)\b.*?\bon\s+(\S+)\s+device\s+\d+\s*(?:\[[^\]]*\])?\s*(.*)")
-_TEST = re.compile(r"#\s*Collective test starting:\s*(\w+)")
+_RANK = re.compile(r"(?i)#\s*Rank\s+(\d+)\b.*?\bon\s+(\S+)\s+device\s+\d+\s*(?:\[[^\]]*\])?\s*(.*)")
+_TEST = re.compile(r"(?i)#\s*Collective test starting:\s*(\w+)")
 _MPI_PREFIX = re.compile(r"^\s*(\[\d+,\d+\]<\w+>:|\d+: )")
 
 
@@ -47,7 +47,7 @@ def read_measurements(
     path: PathLike, collective: str | None = None, gpus: int | None = None
 ) -> list[Measurement]:
     """`collective` and `gpus` fill in what the file does not say."""
-    text = read_text(path)
+    text = read_text(path, limits.TABLE_BYTES)
     if collective and not (collective := _collective_in(named := collective)):
         raise InputError(f"unknown collective {named!r}; choose from {', '.join(_NAMES.values())}")
     if csvtable.find_header(text.split("\n"), ("bytes", "time_us"), _ALIASES):
@@ -159,7 +159,7 @@ def _tests(path: PathLike, text: str) -> list[_Test]:
     for number, line in enumerate(text.split("\n"), 1):
         line = _MPI_PREFIX.sub("", line[:1000]).strip()
         title, rank, row = _TEST.match(line), _RANK.match(line), _ROW.match(line)
-        is_heading = line.startswith("#") and "algbw" in line
+        is_heading = line.startswith("#") and "algbw" in line.lower()
         if not (title or rank or row or is_heading):
             if tests and re.match(r"\d+\s+\d+\s", line):
                 warn(f"{path}, line {number}: a row that is cut short or damaged is left out")
@@ -170,11 +170,11 @@ def _tests(path: PathLike, text: str) -> list[_Test]:
         if rank:
             test.hosts[int(rank[1][:9])], test.device = rank[2], rank[3]
         elif is_heading:
-            test.has_operator_column = "redop" in line
+            test.has_operator_column = "redop" in line.lower()
         elif row and int(row[1]) and 0 < float(row[4]) < float("inf"):
-            checks = row[11] != "N/A" or row[7] == "N/A"
+            checks = str(row[11]).upper() != "N/A" or row[7].upper() == "N/A"
             figures = float(row[4]), float(row[5]), float(row[6])
-            test.rows.append(_LogRow(int(row[1]), *figures, row[2], checks))
+            test.rows.append(_LogRow(int(row[1]), *figures, row[2] and row[2].lower(), checks))
     return tests
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from archmodel.errors import InputError, require, warn
-from archmodel.results.storage import read_json
+from archmodel.jsonfile import read_json
 from archmodel.studies.simulate import available_cores
 from archmodel.studies.sweep.points import Attachment, Point
 from archmodel.studies.sweep.worker import Rows, failed, run_point
@@ -107,7 +107,9 @@ def _client(distributed: Any, scheduler: Any) -> Iterator[Any]:
         return
     address = getattr(scheduler, "scheduler_address", str(scheduler))  # a cluster has one
     if address.lower().endswith(".json"):
-        address = str(read_json(Path(address)).get("address"))
+        address = read_json(Path(address)).get("address")
+        if not isinstance(address, str):
+            raise InputError(f"{scheduler}: has no address; is it Dask's --scheduler-file?")
     log = logging.getLogger("distributed")
     level = log.level
     log.setLevel(logging.CRITICAL)  # what matters comes back as an error, in one line

@@ -7,7 +7,8 @@ import platformdirs
 
 from archmodel.errors import InputError
 from archmodel.files import PathLike, atomic_text
-from archmodel.results.storage import dumps, read_json
+from archmodel.jsonfile import read_json
+from archmodel.results.storage import dumps
 from archmodel.studies.sweep.worker import Rows
 
 STORE_VERSION = 1

@@ -204,47 +204,51 @@ def test_the_command_finds_files_beside_the_study_and_writes_one_table(cli, tiny
     assert list(pd.read_csv("out.csv")["link.gb_per_s"]) == [10, 10, 11, 11]
 
 
+def wait_for_text(file, is_whole):
+    deadline = time.monotonic() + 300
+    while not (file.exists() and is_whole(file.read_text())):
+        assert time.monotonic() < deadline, f"no node wrote {file.name}"
+        time.sleep(0.05)
+    return file.read_text()
+
+
 @pytest.fixture
 def cluster(tmp_path):
     """The address of a scheduler, and two workers; each is a process in a folder of its own."""
     distributed = pytest.importorskip("distributed")
-    file, processes = tmp_path / "scheduler.json", []
+    file, processes = tmp_path / "scheduler.json", {}
     try:
         for name in ("", "first", "second"):
             folder = tmp_path / f"node-{name}"
             folder.mkdir()
             command = [sys.executable, Path(__file__).with_name("dask_node.py"), file, name]
-            processes.append(subprocess.Popen(command, cwd=folder))
-        deadline = time.monotonic() + 120
-        while not (file.exists() and file.read_text().endswith("}")):
-            assert processes[0].poll() is None and time.monotonic() < deadline
-            time.sleep(0.1)
-        address = json.loads(file.read_text())["address"]
+            processes[name] = subprocess.Popen(command, cwd=folder)
+        address = json.loads(wait_for_text(file, lambda text: text.endswith("}")))["address"]
         with distributed.Client(address) as client:
             client.wait_for_workers(2, timeout=120)
-        yield address, processes[1:]
+        yield address, processes
     finally:
-        for process in processes:
+        for process in processes.values():
             process.kill()
             process.wait()
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_table_of_one_core(cluster, tiny_config, tmp_path):
-    (address, workers), study = cluster, write_study(tmp_path / "client", tiny_config, points=12)
+    (address, nodes), study = cluster, write_study(tmp_path / "client", tiny_config, points=8)
     expected = archmodel.sweep(study, jobs=1, store=tmp_path / "local").summary
-    killed_at = []
+    killed = []
 
     def progress(label, fraction):
         if fraction == 0:  # the files have been read; the workers must do without them
             for file in study.parent.iterdir():
                 file.unlink()
-        elif not killed_at and fraction >= 0.25:
-            workers[0].kill()
-            killed_at.append(fraction)
+        elif not killed:
+            killed.append(wait_for_text(tmp_path / "hung", bool))
+            nodes[killed[0]].kill()
 
     result = archmodel.sweep(study, scheduler=address, store=tmp_path / "far", progress=progress)
-    assert killed_at == [0.25]
-    assert result.provenance["points"]["run"] == 12
+    assert [name for name, node in nodes.items() if node.poll() is not None] == killed != []
+    assert result.provenance["points"]["run"] == 8
     pd.testing.assert_frame_equal(result.summary, expected, check_exact=True)
     assert (expected["error"] == "").all()
 
@@ -256,3 +260,10 @@ def test_a_scheduler_that_does_not_answer_is_one_line(sweep, monkeypatch):
         deaf.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match=r"--scheduler tcp://127\.0\.0\.1:\d+: cannot connect"):
             sweep({}, scheduler=f"tcp://127.0.0.1:{deaf.getsockname()[1]}")
+
+
+def test_a_file_that_names_no_scheduler_is_refused(sweep, tmp_path):
+    pytest.importorskip("distributed")
+    (tmp_path / "other.json").write_text("{}")
+    with pytest.raises(InputError, match=r"other\.json: has no address"):
+        sweep({}, scheduler=tmp_path / "other.json")

@@ -62,7 +62,7 @@ def _show(result: Result) -> None:
     table, columns = result.summary, [*result.provenance["grid"], "scheme", "time_us", "speedup"]
     formats: dict[str, Any] = dict.fromkeys(result.provenance["grid"], str)
     if "placement" in table:
-        table = table[(table["placement"] == 0) | (table["error"] != "")]
+        table = table.drop_duplicates([*result.provenance["grid"], "scheme", "error"])
         columns += ["time_min_us", "time_max_us", "speedup_min", "speedup_max"]
         formats |= dict.fromkeys(("speedup", "speedup_min", "speedup_max"), ".3f")
     if table["error"].ne("").any():

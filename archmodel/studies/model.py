@@ -37,7 +37,7 @@ _COUNTS = (
 _TIMES = ("time_us", "communication_us")
 
 
-class _Job(NamedTuple):
+class RunKey(NamedTuple):
     trace: str  # its content hash
     scheme: str = SERIAL
 
@@ -66,12 +66,7 @@ def model(
     machine = load_machine(config, overrides)
     transformer = _sized(load_transformer(model), tokens, sequence, dtype)
     check_choice("attention", attention, ATTENTIONS)
-    operations = {}
-    for workload in _names(workloads) or WORKLOADS:
-        check_choice("workload", workload, WORKLOADS)
-        run = Pass(transformer, gpus, machine, workload == "training", attention == "fused")
-        operations[workload] = list(run.operations())
-
+    operations = operations_of(transformer, gpus, machine, attention, _names(workloads))
     traces = {each.key: each.trace for listed in operations.values() for each in listed}
     names, plans, skipped = _plans(traces, _names(schemes), machine, all_gpus)
     labels = {job: f"{traces[job.trace].name} ({job.scheme}, {i})" for i, job in enumerate(plans)}
@@ -79,9 +74,8 @@ def model(
         {labels[job]: plan for job, plan in plans.items()},
         audit=audit,
         jobs=jobs,
-        progress=progress and _one_bar(progress, transformer.name, len(plans)),
+        progress=progress and one_bar(progress, transformer.name, len(plans)),
     )
-    kernels = _kernels(operations, names, {job: _cost(runs[labels[job]]) for job in plans})
     options = {
         "gpus": gpus,
         "sequence": transformer.sequence,
@@ -91,10 +85,30 @@ def model(
         "all_gpus": all_gpus,
     }
     return Result(
-        {"summary": _summary(kernels), "shares": _shares(kernels), "kernels": kernels},
+        model_tables(operations, names, {job: runs[label] for job, label in labels.items()}),
         provenance("model", machine, model=describe(transformer), options=options, skipped=skipped),
         [f"{label}: {failure}" for label, run in runs.items() for failure in run.failures],
     )
+
+
+def operations_of(
+    model: Transformer, gpus: int, machine: Machine, attention: str, workloads: Sequence[str] = ()
+) -> dict[str, list[Operation]]:
+    """One GPU's kernels, for each workload."""
+    operations = {}
+    for workload in workloads or WORKLOADS:
+        check_choice("workload", workload, WORKLOADS)
+        run = Pass(model, gpus, machine, workload == "training", attention == "fused")
+        operations[workload] = list(run.operations())
+    return operations
+
+
+def model_tables(
+    operations: Mapping[str, list[Operation]], schemes: Sequence[str], runs: Mapping[RunKey, Run]
+) -> dict[str, pd.DataFrame]:
+    """A kernel that has no run under a scheme costs what it does under `serial`."""
+    kernels = _kernels(operations, schemes, {key: _cost(run) for key, run in runs.items()})
+    return {"summary": _summary(kernels), "shares": _shares(kernels), "kernels": kernels}
 
 
 def _names(names: str | Sequence[str]) -> list[str]:
@@ -118,7 +132,7 @@ def _sized(
 
 def _plans(
     traces: Mapping[str, Trace], asked: list[str], machine: Machine, all_gpus: bool
-) -> tuple[list[str], dict[_Job, Plan], dict[str, str]]:
+) -> tuple[list[str], dict[RunKey, Plan], dict[str, str]]:
     """The schemes that apply, the plans to run, and why each other scheme does not apply.
 
     A kernel that has no collective, or that a scheme cannot overlap, runs as under `serial`.
@@ -127,7 +141,7 @@ def _plans(
     plans = {}
     for key, trace in traces.items():
         collective = ALL_REDUCE if key in reduced else "none"
-        plans[_Job(key)] = build_plan(SERIAL, trace, machine, collective, all_gpus=all_gpus)
+        plans[RunKey(key)] = build_plan(SERIAL, trace, machine, collective, all_gpus=all_gpus)
     defaults = default_schemes(ALL_REDUCE if reduced else "none", False)
     names, skipped = list(SCHEMES if "all" in asked else asked or defaults), {}
     for name in names:
@@ -136,7 +150,7 @@ def _plans(
         reasons = {}
         for key, trace in reduced.items() if name != SERIAL else ():
             try:
-                job = _Job(key, name)
+                job = RunKey(key, name)
                 plans[job] = build_plan(name, trace, machine, ALL_REDUCE, all_gpus=all_gpus)
             except NotApplicableError as error:
                 reasons[trace.name] = str(error)
@@ -150,7 +164,8 @@ def _plans(
     return [name for name in names if name not in skipped], plans, skipped
 
 
-def _one_bar(progress: Progress, label: str, runs: int) -> Progress:
+def one_bar(progress: Progress, label: str, runs: int) -> Progress:
+    """Report many runs as one."""
     done: dict[str, float] = {}
 
     def report(run: str, fraction: float) -> None:
@@ -171,8 +186,8 @@ def _cost(run: Run) -> dict[str, Any]:
 
 def _kernels(
     operations: Mapping[str, list[Operation]],
-    schemes: list[str],
-    costs: Mapping[_Job, dict[str, Any]],
+    schemes: Sequence[str],
+    costs: Mapping[RunKey, dict[str, Any]],
 ) -> pd.DataFrame:
     """A row for each kernel, with the cost of one launch."""
     rows: dict[tuple[str, ...], dict[str, Any]] = {}
@@ -186,7 +201,7 @@ def _kernels(
                 "part": each.part,
                 **{name: getattr(gemm, name, 0) for name in ("m", "n", "k", "batch")},
                 "launches": 0,
-                **costs.get(_Job(each.key, scheme), costs[_Job(each.key)]),
+                **costs.get(RunKey(each.key, scheme), costs[RunKey(each.key)]),
             }
             row = rows.setdefault((workload, scheme, each.name, each.key), row)
             row["launches"] += each.launches

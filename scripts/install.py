@@ -28,6 +28,8 @@ def install() -> None:
                 link.unlink()
             subprocess.run([sys.executable, "-m", "venv", VENV], check=True)
         subprocess.run([*pip, "install", "--quiet", "--editable", ".[dev]"], cwd=ROOT, check=True)
+        # pip leaves an editable project uncompiled, which is slow under PYTHONDONTWRITEBYTECODE.
+        subprocess.run([PYTHON, "-m", "compileall", "-qq", ROOT / "archmodel"])
         for path, text in STAMPS.items():
             path.write_bytes(text)
 

@@ -42,6 +42,7 @@ def command(baselines: tuple[Path, ...], as_json: bool, out: Path | None, **argu
 
     source = click.get_current_context().get_parameter_source
     given = {name: v for name, v in arguments.items() if source(name) != ParameterSource.DEFAULT}
+    options.check_distinct([*baselines, arguments["trace"], arguments["config"]], [out])
     with progress_bar() as progress:
         result = check(baselines, progress=progress, **given)
     emit(result, as_json=as_json, out=out, show=_show)

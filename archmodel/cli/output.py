@@ -7,7 +7,7 @@ import numbers
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
@@ -16,7 +16,6 @@ from archmodel.units import format_size
 
 if TYPE_CHECKING:
     import pandas as pd
-    from rich.console import Console
 
     from archmodel.results import Result
 
@@ -69,17 +68,8 @@ def show_tables(result: Result) -> None:
         print_table(frame, name if len(result.tables) > 1 else None)
 
 
-def _console() -> Console:
-    """Users' text is never markup, and a number is never cut to fit."""
-    from rich.console import Console
-
-    return Console(
-        file=sys.stdout, markup=False, highlight=False, emoji=False, width=UNWRAPPED_COLUMNS
-    )
-
-
-def say(text: str = "", style: str | None = None) -> None:
-    _console().print(printable(text), style=style)
+def say(text: str = "", style: Literal["bold"] | None = None) -> None:
+    click.secho(printable(text), bold=True if style else None)
 
 
 def note(text: str) -> None:
@@ -92,6 +82,7 @@ def print_table(
     """Numbers to the right, sizes in binary units. `formats` gives a column its own."""
     from pandas.api.types import is_numeric_dtype
     from rich import box
+    from rich.console import Console
     from rich.table import Table
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
@@ -103,7 +94,9 @@ def print_table(
     if title:
         say()
         say(title, "bold")
-    _console().print(table)
+    # Users' text is never markup, and a number is never cut to fit.
+    plain: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
+    Console(file=sys.stdout, width=UNWRAPPED_COLUMNS, **plain).print(table)
 
 
 def print_record(frame: pd.DataFrame) -> None:

@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -15,7 +15,6 @@ from archmodel.units import format_size
 Row = tuple[str, Mapping[Any, Any] | pd.Series | None, Format | None]  # no values: a heading
 
 _GAP = 3
-_MIB = 1 << 20
 _UNIT_STATES = {
     "computing_us": "computing",
     "memory_us": "waiting for memory",
@@ -30,8 +29,8 @@ def show_replay(result: Result) -> None:
     say(_machine_line(result.provenance, planned))
     rows = _plan_rows(result) if planned else _request_rows(result)
     _print_columns(list(result.summary["scheme"]), list(rows))
-    for line in _footnotes(result):
-        say(line)
+    if notes := [*_ideals(result), *_remarks(result.provenance)]:
+        say("\n".join(["", *notes]))
 
 
 def _workload_line(origin: Mapping[str, Any]) -> str:
@@ -41,7 +40,7 @@ def _workload_line(origin: Mapping[str, Any]) -> str:
     kernels = f"{trace['kernels']} kernel{'s' * (trace['kernels'] > 1)}"
     work = f"GEMM {trace['gemms'][0]}" if len(trace["gemms"]) == 1 else kernels
     if options["collective"] != "none":
-        beside = "an independent " if options["independent"] else ""
+        beside = "an independent " if options["independent"] else "one " * (trace["kernels"] > 1)
         work += f"; {beside}{options['collective']} on {options['gpus']} GPUs"
     return f"{trace['path']}\n{work}" if trace["path"] else work
 
@@ -54,62 +53,63 @@ def _machine_line(origin: Mapping[str, Any], planned: bool) -> str:
         parts = [f"{units} compute units", f"{cache} cache", *parts]
         if origin["options"]["collective"] != "none":
             parts.append(f"{config['link']['gb_per_s']:g} GB/s {config['link']['topology']}")
-    mirrored = (
-        "; mirrored" if origin["mirrored"] == origin.get("options", {}).get("schemes") else ""
-    )
-    return f"{config['name']}: {', '.join(parts)}{mirrored}"
+    return f"{config['name']}: {', '.join(parts)}"
 
 
 def _plan_rows(result: Result) -> Iterator[Row]:
     summary, bounds = result.summary.set_index("scheme"), result.bounds.set_index("scheme")
-    communicates = summary["wire_bytes"].any()
-    yield "time (us)", summary["time_us"], _time
+    communicates, time = summary["wire_bytes"].any(), _time_format(result)
+    work = "GEMM" if result.provenance["trace"]["gemms"] else "kernel"
+    yield "time (us)", summary["time_us"], time
     if REFERENCE_SCHEME in summary.index and len(summary) > 1:
         yield "speed-up", summary["speedup"], ".2f"
-    yield "GEMM (us)", summary["gemm_us"], _time
-    if communicates:
-        yield "GEMM slow-down", summary["gemm_slowdown"], ".2f"
-        yield "exposed communication (us)", summary["exposed_us"], _time
-    yield "bound (us)", bounds["bound_us"], _time
-    yield "bound by", bounds["limit"], None
 
-    yield "Compute units", None, None
+    yield "Why it fell short", None, None
+    yield f"  {work} (us)", summary["gemm_us"], time
+    if communicates:
+        yield f"  {work} slow-down", summary["gemm_slowdown"], ".2f"
+        yield "  exposed communication (us)", summary["exposed_us"], time
+    yield "  lower bound (us)", bounds["bound_us"], time
+    yield "  bound by", bounds["limit"], None
+
+    yield "Compute-unit time", None, None
     stalls = result.stalls.groupby("scheme").sum()
     for column, label in _UNIT_STATES.items():
-        yield f"  {label}", stalls[column] / stalls["total_us"], ".1%"
+        if communicates or column != "communication_us":
+            yield f"  {label}", stalls[column] / stalls["total_us"], ".1%"
 
-    yield from _traffic_rows(result)
-    if communicates:
-        yield "sent over links (MiB)", summary["link_bytes"], _mib
+    yield from _traffic_rows(result, summary)
     tracking = result.tracker[result.tracker["size_bytes"] > 0].groupby("scheme").max()
     if len(tracking):
         tracker = result.provenance["config"]["tracker"]
-        yield (
-            f"tracker peak (of {tracker['sets'] * tracker['ways']:,})",
-            tracking["peak_entries"],
-            None,
-        )
+        entries = tracker["sets"] * tracker["ways"]
+        yield f"tracker peak (of {entries:,})", tracking["peak_entries"], None
         yield "tracker spills", tracking["spills"], None
 
 
-def _traffic_rows(result: Result) -> Iterator[Row]:
-    summary = result.summary.set_index("scheme")
-    yield "DRAM traffic of one GPU (MiB)", None, None
+def _traffic_rows(result: Result, summary: pd.DataFrame) -> Iterator[Row]:
+    total = summary[[f"dram_{op}_bytes" for op in OPS]].sum(axis=1)
+    unit, size = _size_format(total.max())
+    yield f"DRAM traffic of one GPU ({unit})", None, None
     gpus = result.dram.groupby("scheme")["gpu"].nunique()
-    totals = result.traffic.groupby(["source", "op", "scheme"])["bytes"].sum()
-    for source in result.traffic["source"].unique():
+    moved = result.traffic[result.traffic["bytes"] > 0]
+    totals = moved.groupby(["source", "op", "scheme"])["bytes"].sum().to_dict()
+    for source in moved["source"].unique():
         for op in OPS:
-            if (counts := totals[source, op]).any():
-                yield f"  {source} {op}s", counts[counts > 0] / gpus, _mib
-    yield "  total", summary[[f"dram_{op}_bytes" for op in OPS]].sum(axis=1), _mib
+            own = {key[2]: n / gpus[key[2]] for key, n in totals.items() if key[:2] == (source, op)}
+            if own:
+                yield f"  {source} {op}s", own, size
+    yield "  total", total, size
     yield "  share of peak bandwidth", summary["dram_peak_share"], ".1%"
+    if summary["wire_bytes"].any():
+        yield f"sent over links ({unit})", summary["link_bytes"], size
 
 
 def _request_rows(result: Result) -> Iterator[Row]:
     summary, channels = result.summary.set_index("scheme"), result.dram
-    totals = channels.groupby("scheme").sum()
+    totals, time = channels.groupby("scheme").sum(), _time_format(result)
     waited = (channels["mean_read_latency_cycles"] * channels["reads"]).sum()
-    yield "time (us)", summary["time_us"], _time
+    yield "time (us)", summary["time_us"], time
     yield "cycles", channels.groupby("scheme")["cycles"].max(), None
     for name in ("reads", "writes", "updates", "activates", "refreshes"):
         yield name, totals[name], None
@@ -117,30 +117,45 @@ def _request_rows(result: Result) -> Iterator[Row]:
     yield "mean read latency (cycles)", waited / totals["reads"], ",.1f"
     yield "bandwidth (GB/s)", summary["dram_gb_per_s"], ",.1f"
     yield "share of peak bandwidth", summary["dram_peak_share"], ".1%"
-    yield "bound (us)", result.bounds.set_index("scheme")["bound_us"], _time
+    yield "lower bound (us)", result.bounds.set_index("scheme")["bound_us"], time
 
 
-def _footnotes(result: Result) -> Iterator[str]:
-    bounds, times_us = result.bounds.iloc[0], result.summary.set_index("scheme")["time_us"]
-    serial_us = times_us.get(REFERENCE_SCHEME)
-    if serial_us and bounds.get("ideal_us", serial_us) < serial_us:
-        ideal, full = (
-            f"{_time(bounds[name])} us, speed-up {serial_us / bounds[name]:.2f}"
-            for name in ("ideal_us", "full_overlap_us")
-        )
-        yield ""
-        yield f"ideal overlap: {ideal}" + f" (of the whole collective: {full})" * (full != ideal)
-    for name, reason in result.provenance.get("skipped", {}).items():
-        yield f"skipped {name}: {reason}"
+def _ideals(result: Result) -> Iterator[str]:
+    bounds, time = result.bounds.iloc[0], _time_format(result)
+    serial_us = result.summary.set_index("scheme")["time_us"].get(REFERENCE_SCHEME)
+    if not (serial_us and bounds.get("ideal_us", serial_us) < serial_us):
+        return
+    ideal, full = (
+        f"{bounds[name]:{time}} us, speed-up {serial_us / bounds[name]:.2f}"
+        for name in ("ideal_us", "full_overlap_us")
+    )
+    yield f"ideal overlap, from serial's times: {ideal}"
+    if full != ideal:
+        yield f"  of the whole collective: {full}"
 
 
-def _time(time_us: float) -> str:
-    return f"{time_us:,.1f}" if time_us >= 10 else f"{time_us:.3f}"
+def _remarks(origin: Mapping[str, Any]) -> Iterator[str]:
+    options = origin.get("options")
+    if options and options["collective"] != "none":
+        whole = [name for name in options["schemes"] if name not in origin["mirrored"]]
+        if not whole:
+            yield "one GPU was simulated, and mirrored; --all-gpus simulates each"
+        else:
+            only = f" for {', '.join(whole)}; elsewhere one, mirrored" * bool(origin["mirrored"])
+            yield f"all {options['gpus']} GPUs were simulated{only}"
+    skipped = origin.get("skipped", {})
+    for reason in dict.fromkeys(skipped.values()):
+        yield f"skipped {', '.join(name for name in skipped if skipped[name] == reason)}: {reason}"
 
 
-def _mib(size_bytes: float) -> str:
-    mib = size_bytes / _MIB
-    return f"{mib:,.1f}" if mib >= 1 else f"{mib:.3f}"
+def _time_format(result: Result) -> str:
+    return ",.1f" if result.summary["time_us"].max() >= 100 else ".3f"
+
+
+def _size_format(largest_bytes: float) -> tuple[str, Callable[[float], str]]:
+    """One unit for all rows, so that they add up by eye."""
+    unit, unit_bytes = ("MiB", 1 << 20) if largest_bytes >= 16 << 20 else ("KiB", 1 << 10)
+    return unit, lambda size: f"{size / unit_bytes:,.1f}" if size >= unit_bytes / 20 else "<0.1"
 
 
 def _print_columns(schemes: list[str], rows: list[Row]) -> None:

@@ -85,13 +85,15 @@ def gemm_us(run: Run) -> float:
 def _by_gpu(
     runs: Mapping[str, Run], columns_of: Callable[[Run, GpuOutcome], Columns]
 ) -> pd.DataFrame:
-    frames = [
-        pd.DataFrame({"scheme": name, "gpu": gpu.rank, **columns_of(run, gpu)})
-        for name, run in runs.items()
-        for gpu in run.outcome.gpus
-    ]
-    filled = [frame for frame in frames if len(frame)] or frames[:1]
-    return pd.concat(filled, ignore_index=True)
+    pieces = []
+    for name, run in runs.items():
+        for gpu in run.outcome.gpus:
+            columns = columns_of(run, gpu)
+            rows = len(next(iter(columns.values())))
+            scheme = np.full(rows, name, object)
+            pieces.append({"scheme": scheme, "gpu": np.full(rows, gpu.rank), **columns})
+    filled = [piece for piece in pieces if len(piece["gpu"])] or pieces[:1]
+    return pd.DataFrame({c: np.concatenate([piece[c] for piece in filled]) for c in filled[0]})
 
 
 def _part(run: Run, gpu: GpuOutcome) -> GpuPlan:
@@ -151,10 +153,20 @@ def _tasks(run: Run, gpu: GpuOutcome) -> Columns:
 
 
 def _phases(run: Run, gpu: GpuOutcome) -> Columns:
-    groups = pd.DataFrame(_tasks(run, gpu)).groupby("phase", sort=False)
-    spans = groups.agg(start_us=("start_us", "min"), end_us=("end_us", "max"), tasks=("task", len))
-    spans = spans.sort_values("start_us", kind="stable").reset_index()
-    return {str(name): column.to_numpy() for name, column in spans.items()}
+    assert run.plan
+    phases, row_of_task, counts = np.unique(
+        _part(run, gpu).tasks["phase"], return_inverse=True, return_counts=True
+    )
+    starts_us, ends_us = np.full(len(phases), np.inf), np.zeros(len(phases))
+    np.minimum.at(starts_us, row_of_task, gpu.tasks["start_us"])
+    np.maximum.at(ends_us, row_of_task, gpu.tasks["end_us"])
+    order = np.argsort(starts_us, kind="stable")
+    return {
+        "phase": _labels(run.plan.phases, phases[order]),
+        "start_us": starts_us[order],
+        "end_us": ends_us[order],
+        "tasks": counts[order],
+    }
 
 
 def _tiles(run: Run, gpu: GpuOutcome) -> Columns:

@@ -88,6 +88,8 @@ def _recognise(path: PathLike) -> str:
 def _is_hdf5(file: Path) -> bool:
     """A binary or empty file that is named like one counts, so that the error is about HDF5."""
     try:
+        if file.is_dir():
+            raise InputError(f"{file}: a folder; name the trace in it")
         if file.is_fifo() or file.is_char_device():  # recognising it would use up its start
             raise InputError(f"{file}: a pipe or a device cannot be read twice; save it to a file")
         with file.open("rb") as stream:

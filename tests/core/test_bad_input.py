@@ -42,7 +42,7 @@ def files(cli):
         ("replay --trace fc2_8way.h5 --tile 64x64x64", "tile"),
         ("replay --gemm 64x0x64", "N must be at least 1"),
         ("replay --gemm 64x64", "not a shape"),
-        ("replay --gemm 99999999999x99999999999x9", "limit"),
+        ("replay --gemm 99999999999x99999999999x9", "from 1 to 67108864"),
         (f"{SMALL} --gpus 0", "at least 1"),
         (f"{SMALL} --gpus 100000", "the limit is 256"),
         (f"{SMALL} --gpus two", "--gpus"),

@@ -28,8 +28,7 @@ class Batch(Struct):
     lines: I32
     ready_cycle: int
     pending: I32  # requests, fills or replies still to come
-    resume_row: I32  # where a look-up that found no free way goes on
-    resume_byte: I32
+    resume_line: I32  # where a look-up that found no free way goes on
     source: I32
     role: U8
     op: U8

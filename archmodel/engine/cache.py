@@ -1,20 +1,21 @@
-"""The last-level cache: set-associative, sectored and write-back, with merged misses."""
+"""The last-level cache: set-associative, sectored and write-back."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from archmodel.engine.batches import settle
 from archmodel.engine.crossbar import request_line
 from archmodel.engine.hashing import scatter
 from archmodel.engine.jit import I32, U8, Arena, Rows, Struct, inline, kernel
 from archmodel.engine.lists import Lists, give_back, make_lists, take
-from archmodel.engine.wheel import TICK_BITS, Happening, cycle_after, schedule
+from archmodel.engine.wheel import TICK_BITS, Happening, schedule
 from archmodel.machine.model import Machine
 from archmodel.plan.tables import Op
 
 if TYPE_CHECKING:
     from archmodel.engine.state import Gpu
 
-HINTS = 1 << 16
+HINT_BITS = 16
+HINTS = 1 << HINT_BITS
 WAITER_MARGIN = 128
 NO_WAY = -1
 
@@ -30,12 +31,29 @@ class Line(Struct):
     fills: U8  # requests that DRAM has not served yet
 
 
+class Waiters(Struct):
+    """Some of the batches that wait for a line's fill; negated, those that wait for a free way."""
+
+    count: I32
+    batches: Annotated[Rows[I32], 7]
+
+
+class Visit(Struct):
+    """The bytes of one line that a batch touches."""
+
+    number: int
+    hint: I32
+    first_byte: I32
+    last_byte: I32
+
+
 class Cache(Struct):
     lines: Rows[Line]
     dirty_source: Rows[I32]
     hints: Rows[I32]  # where a line was last found; only saves the host a search of the set
+    visits: Rows[Visit]  # of the batch at hand
     slice_free_tick: Rows[int]
-    waiters: Rows[I32]  # a batch that waits for a fill; negated, one that waits for a free way
+    waiters: Rows[Waiters]
     waiter_lists: Lists
     bursts_of: Rows[U8]  # by sector mask
     fetched_with: Rows[U8]  # the sectors that those bursts cover
@@ -64,8 +82,9 @@ def make_cache(arena: Arena, machine: Machine) -> Cache:
         lines=arena.rows(Line, cache.sets * cache.ways),
         dirty_source=arena.rows(I32, cache.sets * cache.ways),
         hints=arena.rows(I32, HINTS),
+        visits=arena.rows(Visit, 2 * machine.compute.batch_lines),
         slice_free_tick=arena.rows(int, cache.slices),
-        waiters=arena.rows(I32, 16 * WAITER_MARGIN + 1),
+        waiters=arena.rows(Waiters, 16 * WAITER_MARGIN + 1),
         waiter_lists=make_lists(arena, 16 * WAITER_MARGIN, WAITER_MARGIN),
         bursts_of=arena.holding(U8, bursts),
         fetched_with=arena.holding(U8, [_overlapping(m, burst, sector, line) for m in bursts]),
@@ -77,11 +96,15 @@ def make_cache(arena: Arena, machine: Machine) -> Cache:
 
 
 @inline
-def _wait_for(cache: Cache, line: Line, waiter: int) -> None:
-    item = take(cache.waiter_lists)
-    cache.waiters[item] = waiter
-    cache.waiter_lists.next[item] = line.waiters
-    line.waiters = item
+def wait_for(cache: Cache, line: Line, waiter: int) -> None:
+    waiters = cache.waiters[line.waiters]
+    if not line.waiters or waiters.count == len(waiters.batches):
+        item = take(cache.waiter_lists)
+        cache.waiter_lists.next[item], line.waiters = line.waiters, item
+        waiters = cache.waiters[item]
+        waiters.count = 0
+    waiters.batches[waiters.count] = waiter
+    waiters.count += 1
 
 
 @inline
@@ -89,16 +112,17 @@ def fill(gpu: "Gpu", slot: int, cycle: int) -> None:
     """DRAM has served one of a line's requests; the data will be here in `cycle`."""
     cache = gpu.cache
     line = cache.lines[slot]
-    line.ready_cycle = max(line.ready_cycle, cycle)
+    line.ready_cycle = ready_cycle = max(line.ready_cycle, cycle)
     line.fills -= 1
     while line.waiters and not line.fills:
         item = line.waiters
-        line.waiters = cache.waiter_lists.next[item]
+        line.waiters, waiters = cache.waiter_lists.next[item], cache.waiters[item]
         give_back(cache.waiter_lists, item)
-        if cache.waiters[item] > 0:
-            settle(gpu, cache.waiters[item], line.ready_cycle)
-        else:
-            schedule(gpu.wheel, line.ready_cycle, Happening.RETRY, -cache.waiters[item])
+        for index in range(waiters.count - 1, -1, -1):
+            if waiters.batches[index] > 0:
+                settle(gpu, waiters.batches[index], ready_cycle)
+            else:
+                schedule(gpu.wheel, ready_cycle, Happening.RETRY, -waiters.batches[index])
 
 
 @inline
@@ -115,13 +139,18 @@ def _write_back(gpu: "Gpu", slot: int, item: int) -> None:
     cache.write_backs += 1
 
 
-@kernel
-def _find_or_replace(gpu: "Gpu", number: int, item: int) -> int:
-    """The line's slot; NO_WAY, with a retry arranged, if every way awaits a fill."""
-    cache = gpu.cache
+@inline
+def first_way(cache: Cache, number: int) -> int:
     wraps = number // cache.sets
     index = number - wraps * cache.sets + scatter(wraps, cache.sets)
-    first = (index - cache.sets if index >= cache.sets else index) * cache.ways
+    return (index - cache.sets if index >= cache.sets else index) * cache.ways
+
+
+@kernel
+def find_or_replace(gpu: "Gpu", number: int, item: int) -> int:
+    """The line's slot; NO_WAY, with a retry arranged, if every way awaits a fill."""
+    cache = gpu.cache
+    first = first_way(cache, number)
     oldest, oldest_use = first, cache.lines[first].last_use
     for slot in range(first, first + cache.ways):
         line = cache.lines[slot]
@@ -136,7 +165,7 @@ def _find_or_replace(gpu: "Gpu", number: int, item: int) -> int:
         if victim == NO_WAY:
             cache.set_stalls += 1
             if line.fills:
-                _wait_for(cache, line, -item)
+                wait_for(cache, line, -item)
             else:
                 schedule(gpu.wheel, line.ready_cycle, Happening.RETRY, item)
             return NO_WAY
@@ -157,89 +186,6 @@ def _oldest_idle_way(cache: Cache, first: int, now: int) -> int:
         if idle and (victim == NO_WAY or line.last_use < cache.lines[victim].last_use):
             victim = slot
     return victim
-
-
-@kernel
-def _fetch(gpu: "Gpu", slot: int, sectors: int, item: int, cycle: int) -> None:
-    """Have the batch wait for those of `sectors` that are not here yet."""
-    cache, batch = gpu.cache, gpu.batches[item]
-    line = cache.lines[slot]
-    if not line.fills and line.ready_cycle <= gpu.wheel.now:
-        line.present |= line.arriving
-        line.arriving = 0
-        if not sectors & ~line.present:
-            return
-    missing = sectors & ~(line.present | line.arriving)
-    if missing:
-        cache.misses += 1
-        line.arriving |= cache.fetched_with[missing] & ~line.present
-        bursts, owner = cache.bursts_of[missing], -1 - slot
-        line.fills += request_line(
-            gpu, line.tag - 1, bursts, Op.READ, batch.source, batch.traffic_class, owner, cycle
-        )
-    else:
-        cache.merged_misses += 1
-    if line.fills:
-        batch.pending += 1
-        _wait_for(cache, line, item)
-    else:
-        batch.ready_cycle = max(batch.ready_cycle, line.ready_cycle)
-
-
-@kernel
-def _store(gpu: "Gpu", slot: int, sectors: int, whole: int, item: int, cycle: int) -> None:
-    """A write fetches only the sectors that it does not cover whole; an atomic fetches all."""
-    cache, batch = gpu.cache, gpu.batches[item]
-    line = cache.lines[slot]
-    overwritten = whole if batch.op == Op.WRITE else 0
-    if sectors & ~overwritten & ~line.present:
-        _fetch(gpu, slot, sectors & ~overwritten, item, cycle)
-    elif sectors & ~(line.present | line.arriving):
-        cache.misses += 1
-    line.present |= overwritten
-    cache.dirty_lines += line.dirty == 0
-    line.dirty |= sectors
-    cache.dirty_source[slot] = batch.source
-
-
-@kernel
-def look_up(gpu: "Gpu", item: int) -> None:
-    cache, batch = gpu.cache, gpu.batches[item]
-    line_shift, shift = gpu.crossbar.line_shift, cache.sector_shift
-    last_byte, slices = (1 << line_shift) - 1, len(cache.slice_free_tick)
-    now_tick = ready_tick = gpu.wheel.now << TICK_BITS
-    is_read, skipped, use = batch.op == Op.READ, batch.resume_byte, cache.lookups
-    for row in range(batch.resume_row, batch.rows):
-        row_start = batch.address + row * batch.row_stride
-        start, row_end, skipped = row_start + skipped, row_start + batch.row_bytes, 0
-        while start < row_end:
-            number, end = start >> line_shift, min(row_end, (start | last_byte) + 1)
-            hint = scatter(number, HINTS)
-            slot = cache.hints[hint]
-            if cache.lines[slot].tag != number + 1:
-                slot = _find_or_replace(gpu, number, item)
-                if slot == NO_WAY:
-                    batch.resume_row, batch.resume_byte = row, start - row_start
-                    cache.lookups = use
-                    return
-                cache.hints[hint] = slot
-            line = cache.lines[slot]
-            line.last_use = use = use + 1
-
-            first, last = (start & last_byte) >> shift, ((end - 1) & last_byte) >> shift
-            sectors, piece = (2 << last) - (1 << first), hint * slices // HINTS
-            tick = max(cache.slice_free_tick[piece], now_tick)
-            cache.slice_free_tick[piece] = tick + (last - first + 1) * cache.sector_ticks
-            ready_tick = max(ready_tick, tick)
-            if not is_read:
-                ragged = (start & ((1 << shift) - 1) > 0) << first
-                ragged |= (end & ((1 << shift) - 1) > 0) << last
-                _store(gpu, slot, sectors, sectors & ~ragged, item, tick >> TICK_BITS)
-            elif sectors & ~line.present:
-                _fetch(gpu, slot, sectors, item, tick >> TICK_BITS)
-            start = end
-    cache.lookups = use
-    settle(gpu, item, cycle_after(ready_tick))
 
 
 @kernel

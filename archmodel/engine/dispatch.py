@@ -32,7 +32,9 @@ def _emptiest_unit(gpu: "Gpu", pool: PoolState, slots: int) -> int:
         number = pool.first + (offset if offset < pool.units else offset - pool.units)
         unit = gpu.units[number]
         fits = unit.used_slots + min(slots, unit.capacity) <= unit.capacity
-        taken = unit.reserved_in_pass == gpu.dispatch_pass and unit.reserved_priority > pool.priority
+        taken = (
+            unit.reserved_in_pass == gpu.dispatch_pass and unit.reserved_priority > pool.priority
+        )
         if fits and not taken and (best == NONE or unit.used_slots < gpu.units[best].used_slots):
             best = number
     return best

@@ -39,9 +39,16 @@ class _Run:
         progress: Callable[[float], None] | None,
         cancel: threading.Event | None,
     ) -> None:
-        self.arena, self.listeners, self.progress, self.cancel = Arena(), listeners, progress, cancel
+        self.arena, self.listeners, self.progress, self.cancel = (
+            Arena(),
+            listeners,
+            progress,
+            cancel,
+        )
         self.policy = ChosenPolicy(plan, policy)
-        self.system = make_system(self.arena, plan, self.policy.kind, make_logs(self.arena, *listeners))
+        self.system = make_system(
+            self.arena, plan, self.policy.kind, make_logs(self.arena, *listeners)
+        )
         self.gpus = [self.system.gpus[index] for index in range(len(plan.parts))]
         self.repeats = sum(int(part.steps["repeat"].sum()) for part in plan.parts)
         for gpu in self.gpus:

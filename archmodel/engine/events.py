@@ -1,12 +1,12 @@
 """What each kind of event sets off."""
 
 from archmodel.engine.batches import Role
-from archmodel.engine.cache import look_up
 from archmodel.engine.counters import raise_counter
 from archmodel.engine.dispatch import dispatch
 from archmodel.engine.jit import inline, kernel
 from archmodel.engine.links import arrive, launch, reply, return_credits
 from archmodel.engine.lists import give_back
+from archmodel.engine.lookup import look_up
 from archmodel.engine.memory import access_memory, log_cached_data
 from archmodel.engine.pipeline import advance, complete, free_window
 from archmodel.engine.ports import issue_batch

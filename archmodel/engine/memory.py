@@ -3,12 +3,13 @@
 from typing import TYPE_CHECKING
 
 from archmodel.engine.batches import Batch, describe, settle
-from archmodel.engine.cache import fill, look_up
+from archmodel.engine.cache import fill
 from archmodel.engine.crossbar import arrival_cycle, bypass_cache, return_cycle
 from archmodel.engine.dram.channel import run_channel
-from archmodel.engine.jit import inline, kernel
+from archmodel.engine.jit import inline, kernel, prefetch
 from archmodel.engine.lists import is_short
 from archmodel.engine.logs import next_data_event
+from archmodel.engine.lookup import look_up
 
 if TYPE_CHECKING:
     from archmodel.engine.state import Gpu
@@ -20,7 +21,7 @@ def access_memory(gpu: "Gpu", item: int) -> None:
     batch = gpu.batches[item]
     batch.pending = 1
     if batch.cached:
-        batch.resume_row = batch.resume_byte = 0
+        batch.resume_line = 0
         look_up(gpu, item)
     else:
         bypass_cache(gpu, item)
@@ -54,6 +55,8 @@ def run_channels(gpu: "Gpu", end_cycle: int) -> bool:
     gpu.wheel.lists.margin = gpu.event_margin + gpu.batch_lists.used  # each batch may be done
     if is_short(gpu.wheel.lists):
         return False
+    for index in range(dram.notice_count):
+        prefetch(gpu.cache.lines[max(-1 - dram.notices[index].owner, 0)])
     for index in range(dram.notice_count):
         notice = dram.notices[index]
         cycle = return_cycle(gpu.crossbar, notice.cycle)

@@ -24,6 +24,11 @@ def _stage(context: Context, sequence: int) -> Stage:
     return context.stages[sequence & (MAX_DEPTH - 1)]
 
 
+@inline
+def _is_quiet(context: Context) -> bool:
+    return context.retired == context.started and not context.trailing_stores
+
+
 @kernel
 def _waits_are_over(gpu: "Gpu", item: int, step: StepRow) -> bool:
     context = gpu.contexts[item]
@@ -65,8 +70,7 @@ def _start(gpu: "Gpu", item: int) -> None:
     task, unit = gpu.tasks[context.task], gpu.units[context.unit]
     while context.step < task.end_step and context.started - context.retired < task.depth:
         step = gpu.steps[context.step]
-        busy = context.started > context.retired or context.trailing_stores > 0
-        if context.parked or (step.sync and busy):
+        if context.parked or (step.sync and not _is_quiet(context)):
             return
         if step.first_wait < step.end_wait and not _waits_are_over(gpu, item, step):
             return
@@ -173,9 +177,8 @@ def advance(gpu: "Gpu", item: int) -> None:
     if context.computed < context.cursors[LOADS].sequence:
         if not _stage(context, context.computed).outstanding[LOADS]:
             schedule(gpu.wheel, gpu.wheel.now, Happening.WAKE, item)
-    elif context.retired == context.started and not context.trailing_stores:
-        if context.step == gpu.tasks[context.task].end_step:
-            end_task(gpu, item)
+    elif context.step == gpu.tasks[context.task].end_step and _is_quiet(context):
+        end_task(gpu, item)
 
 
 @inline

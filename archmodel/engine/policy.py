@@ -42,7 +42,9 @@ def read_policy(path: str) -> UserPolicy:
         names = runpy.run_path(path)
     except Exception as error:
         raise InputError(_describe(error, path)) from None
-    own = [f for f in names.values() if getattr(f, "__code__", None) and f.__code__.co_filename == path]
+    own = [
+        f for f in names.values() if getattr(f, "__code__", None) and f.__code__.co_filename == path
+    ]
     function: UserPolicy | None = names.get("policy", own[0] if len(own) == 1 else None)
     if not callable(function):
         raise InputError(f"{path}: define a function policy(view) that returns a Choice")
@@ -58,7 +60,9 @@ def _compile(function: UserPolicy) -> Any:
         code, at = function.__code__, getattr(error, "loc", None)
         line = at.line if at and at.filename == code.co_filename else code.co_firstlineno
         lines = [text.strip() for text in str(error).splitlines() if text.strip()]
-        cause = next(text for text in lines if not text.startswith("Failed in") or text == lines[-1])
+        cause = next(
+            text for text in lines if not text.startswith("Failed in") or text == lines[-1]
+        )
         raise InputError(
             f"{code.co_filename}:{line}: the policy does not compile: {cause[:120]}; "
             "arbiter.compiled=false runs it as plain Python"
@@ -86,7 +90,8 @@ class ChosenPolicy:
                 hint = did_you_mean(self.name, [*BUILT_IN, "FILE.py"])
                 raise InputError(f"arbiter.policy: unknown policy {self.name}{hint}")
             function = read_policy(self.name)
-        self._function = function = getattr(function, "py_func", function)
+        self._function: Any = getattr(function, "py_func", function)
+        function = self._function
         if function is None:
             return
         self.name = getattr(function, "__name__", "policy")

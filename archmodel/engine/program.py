@@ -170,7 +170,9 @@ def load_accesses(arena: Arena, plan: Plan, part: GpuPlan, *, watching: bool) ->
     task_source = part.tasks["source"][part.steps["task"][rows["step"]]]
     watched = np.zeros(len(rows), bool)
     for buffer in plan.buffers if watching else ():
-        watched |= buffer.watched & (rows["address"] >= buffer.address) & (rows["address"] < buffer.end)
+        watched |= (
+            buffer.watched & (rows["address"] >= buffer.address) & (rows["address"] < buffer.end)
+        )
     joined = rows["row_stride"] == rows["row_bytes"]  # so that no line is visited twice
     return copy_table(
         arena,

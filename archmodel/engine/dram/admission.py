@@ -1,11 +1,11 @@
 """The way into a channel: a queue for each traffic class, then the arbiter."""
 
 from archmodel.engine.dram.address import decode
-from archmodel.engine.dram.arbiter import Choice, choose
+from archmodel.engine.dram.arbiter import Choice, Policy, choose
 from archmodel.engine.dram.commands import notify
 from archmodel.engine.dram.queues import READS, WRITES, enqueue
 from archmodel.engine.dram.state import Channel, Controllers
-from archmodel.engine.jit import inline, kernel
+from archmodel.engine.jit import count_bits, inline, kernel, prefetch
 from archmodel.engine.lists import NEVER, pop, push, take
 from archmodel.plan.tables import Op
 
@@ -34,11 +34,7 @@ def new_request(dram: Controllers, address: int, op: int, burst_mask: int, sourc
     request.source = source
     request.owner = request.bypassed = request.blockers = 0
     request.blocks = request.watched = False
-    bursts = 0
-    while burst_mask:
-        burst_mask &= burst_mask - 1
-        bursts += 1
-    request.bursts = bursts
+    request.bursts = count_bits(burst_mask)
     return item
 
 
@@ -78,7 +74,11 @@ def _wait_cycles(channel: Channel, traffic_class: int) -> int:
 @inline
 def _ask(dram: Controllers, channel: Channel) -> int:
     view, arbiter = channel.shown, dram.arbiter
+    alone = channel.head_arrival_cycle[Choice.COMMUNICATION] > channel.cycle
+    if alone and arbiter.policy != Policy.USER:
+        return Choice.COMPUTE
     view.cycle = channel.cycle
+    view.last_choice = channel.last_choice
     view.compute_waiting = channel.head_arrival_cycle[Choice.COMPUTE] <= channel.cycle
     view.communication_waiting = channel.head_arrival_cycle[Choice.COMMUNICATION] <= channel.cycle
     view.compute_wait_cycles = _wait_cycles(channel, Choice.COMPUTE)
@@ -123,8 +123,9 @@ def admit(dram: Controllers, channel: Channel) -> None:
     request = dram.requests[item]
     following = dram.requests[queue.head].arrival_cycle
     channel.head_arrival_cycle[choice] = following if queue.head else NEVER
+    prefetch(dram.requests[dram.request_lists.next[queue.head]])
     channel.served_cycle[choice] = cycle
-    channel.shown.last_choice = choice
+    channel.last_choice = choice
     channel.admit_free_cycle = cycle + request.bursts
     channel.residency_cycles -= cycle * request.bursts
     if request.op != Op.READ:

@@ -1,8 +1,9 @@
 """The policies that choose which traffic class enters a channel's bank queues."""
 
 from enum import IntEnum
+from typing import Annotated
 
-from archmodel.engine.jit import Eight, Struct, call_address, inline
+from archmodel.engine.jit import Rows, Struct, call_address, inline
 
 
 class Choice(IntEnum):
@@ -28,7 +29,7 @@ class ChannelView(Struct):
     starvation_cycles: int
     last_choice: int
     wake_cycle: int  # after NONE: ask again then, even if no queue changes
-    state: Eight  # the policy's own, one set for each channel
+    state: Annotated[Rows[int], 8]  # the policy's own, one set for each channel
 
 
 class Policy(IntEnum):

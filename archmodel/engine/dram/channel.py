@@ -2,8 +2,10 @@
 
 from archmodel.engine.dram.admission import admit, plan_admission
 from archmodel.engine.dram.commands import (
+    ORIGIN_REACH_CYCLES,
     issue_column_command,
     issue_row_command,
+    move_origin,
     pick_column_command,
     pick_row_command,
 )
@@ -26,9 +28,9 @@ def run_channel(dram: Controllers, channel: Channel, end_cycle: int, until_dry: 
     """
     while True:
         if channel.column_stale:
-            pick_column_command(channel)
+            pick_column_command(dram, channel)
         if channel.row_stale:
-            pick_row_command(channel)
+            pick_row_command(dram, channel)
             if channel.refreshing_banks:
                 pick_refresh_command(dram, channel)
         command_cycle = min(channel.column_cycle, channel.row_cycle)
@@ -36,6 +38,8 @@ def run_channel(dram: Controllers, channel: Channel, end_cycle: int, until_dry: 
         if cycle >= end_cycle or dram.logs.full or (until_dry and not channel.inputs[0].head):
             break
         channel.cycle = cycle
+        if cycle - channel.origin_cycle > ORIGIN_REACH_CYCLES:
+            move_origin(channel)
         if cycle == channel.refresh_cycle:
             start_refresh(dram, channel, end_cycle)
         elif cycle == channel.column_cycle:
@@ -43,7 +47,7 @@ def run_channel(dram: Controllers, channel: Channel, end_cycle: int, until_dry: 
             plan_admission(dram, channel)
         elif cycle != channel.row_cycle:
             admit(dram, channel)
-        elif channel.row_bank == REFRESH:
+        elif channel.row_key == REFRESH:
             issue_refresh_command(dram, channel)
         else:
             issue_row_command(dram, channel)

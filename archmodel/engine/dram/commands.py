@@ -1,6 +1,6 @@
 """Pick and issue commands. Row and column commands have a bus each."""
 
-from archmodel.engine.dram.queues import BANK_BITS, choose_request, dequeue_burst
+from archmodel.engine.dram.queues import bank_of, choose_request, command_of, dequeue_burst
 from archmodel.engine.dram.state import CLOSED, OPS, Channel, Controllers
 from archmodel.engine.dram.timing import Command
 from archmodel.engine.jit import (
@@ -15,42 +15,55 @@ from archmodel.engine.lists import NEVER
 from archmodel.engine.logs import next_command_event, next_data_event
 from archmodel.plan.tables import NONE, Op
 
-_DELAY_SHIFT = 44  # leaves 38 bits for a request's age
+_DELAY_SHIFT = 44  # leaves 35 bits for a request's age
+ORIGIN_REACH_CYCLES = 1 << 30
+
+
+@kernel
+def move_origin(channel: Channel) -> None:
+    """Keep the ready cycles within their 32 bits."""
+    cycles, channel.origin_cycle = channel.cycle - channel.origin_cycle, channel.cycle
+    for command in range(len(channel.ready)):
+        channel.ready[command] = max(channel.ready[command] - cycles, 0)
+        for number in range(len(channel.groups)):
+            group = channel.groups[number]
+            group.ready[command] = max(group.ready[command] - cycles, 0)
+        for number in range(len(channel.banks)):
+            bank = channel.banks[number]
+            bank.ready[command] = max(bank.ready[command] - cycles, 0)
 
 
 @inline
-def ready_cycle(channel: Channel, number: int, command: int) -> int:
-    bank = channel.banks[number]
-    shared = max(channel.groups[bank.group].ready[command], channel.ready[command])
-    return max(max(bank.ready[command], shared), channel.cycle)
+def delay_cycles(dram: Controllers, channel: Channel, number: int, command: int) -> int:
+    """How long this bank must still wait for this command."""
+    shared = max(channel.groups[number & dram.group_mask].ready[command], channel.ready[command])
+    ready = max(channel.banks[number].ready[command], shared)
+    return max(ready - (channel.cycle - channel.origin_cycle), 0)
 
 
 @inline
-def _earliest(channel: Channel, banks: int) -> int:
-    """The least (delay, age, bank) of these banks' commands, packed so that no branch is needed."""
+def _earliest(dram: Controllers, channel: Channel, banks: int) -> int:
+    """The least delay and then key of these banks' commands, packed so that no branch is needed."""
     best = NEVER
     while banks:
         number = lowest_bit(banks)
-        bank = channel.banks[number]
-        delay = ready_cycle(channel, number, bank.command) - channel.cycle
-        best = min(best, delay << _DELAY_SHIFT | bank.rank_key)
+        key = channel.banks[number].key
+        best = min(best, delay_cycles(dram, channel, number, command_of(key)) << _DELAY_SHIFT | key)
         banks = without_lowest_bit(banks)
     return best
 
 
 @inline
-def pick_column_command(channel: Channel) -> None:
-    best = _earliest(channel, channel.column_banks)
+def pick_column_command(dram: Controllers, channel: Channel) -> None:
+    best = channel.column_key = _earliest(dram, channel, channel.column_banks)
     channel.column_cycle = NEVER if best == NEVER else channel.cycle + (best >> _DELAY_SHIFT)
-    channel.column_bank = best & ((1 << BANK_BITS) - 1)
     channel.column_stale = False
 
 
 @inline
-def pick_row_command(channel: Channel) -> None:
-    best = _earliest(channel, channel.row_banks)
+def pick_row_command(dram: Controllers, channel: Channel) -> None:
+    best = channel.row_key = _earliest(dram, channel, channel.row_banks)
     channel.row_cycle = NEVER if best == NEVER else channel.cycle + (best >> _DELAY_SHIFT)
-    channel.row_bank = best & ((1 << BANK_BITS) - 1)
     channel.row_stale = False
 
 
@@ -61,7 +74,7 @@ def _log(dram: Controllers, channel: Channel, number: int, command: int) -> None
     event.gpu = dram.gpu
     event.channel = channel.number
     event.command = command
-    event.group = NONE if command == Command.REF else bank.group
+    event.group = NONE if command == Command.REF else number & dram.group_mask
     event.bank = NONE if command == Command.REF else number >> dram.layout.group_bits
     event.row = NONE if command == Command.PRE else bank.open_row
     event.column = event.address = NONE
@@ -75,10 +88,10 @@ def _log(dram: Controllers, channel: Channel, number: int, command: int) -> None
 @inline
 def issue(dram: Controllers, channel: Channel, number: int, command: int) -> None:
     """Apply the command's timing rules."""
-    bank, gaps = channel.banks[number], dram.gaps[command]
-    raise_all(bank.ready, channel.cycle, gaps.bank)
-    raise_all(channel.groups[bank.group].ready, channel.cycle, gaps.group)
-    raise_all(channel.ready, channel.cycle, gaps.channel)
+    gaps, now = dram.gaps[command], channel.cycle - channel.origin_cycle
+    raise_all(channel.banks[number].ready, now, gaps.bank)
+    raise_all(channel.groups[number & dram.group_mask].ready, now, gaps.group)
+    raise_all(channel.ready, now, gaps.channel)
     if len(dram.logs.commands):
         _log(dram, channel, number, command)
 
@@ -87,7 +100,7 @@ def issue(dram: Controllers, channel: Channel, number: int, command: int) -> Non
 def count_in_activate_window(dram: Controllers, channel: Channel) -> None:
     channel.window_ends[channel.window_index] = channel.cycle + dram.faw
     channel.window_index = (channel.window_index + 1) & 3
-    end = channel.window_ends[channel.window_index]
+    end = channel.window_ends[channel.window_index] - channel.origin_cycle
     channel.ready[Command.ACT] = max(channel.ready[Command.ACT], end)
     channel.ready[Command.REFB] = max(channel.ready[Command.REFB], end)
 
@@ -101,11 +114,11 @@ def precharge(dram: Controllers, channel: Channel, number: int) -> None:
 
 @inline
 def issue_row_command(dram: Controllers, channel: Channel) -> None:
-    number = channel.row_bank
+    number = bank_of(channel.row_key)
     bank = channel.banks[number]
-    if bank.command == Command.ACT:
+    if command_of(channel.row_key) == Command.ACT:
         bank.open_row = dram.requests[bank.request].place.row
-        bank.just_opened = True
+        channel.fresh_banks |= 1 << number
         channel.open_banks |= 1 << number
         channel.activates += 1
         issue(dram, channel, number, Command.ACT)
@@ -126,17 +139,17 @@ def notify(dram: Controllers, owner: int, cycle: int) -> None:
 
 @inline
 def issue_column_command(dram: Controllers, channel: Channel) -> None:
-    number = channel.column_bank
+    number = bank_of(channel.column_key)
     bank = channel.banks[number]
     request = dram.requests[bank.request]
-    issue(dram, channel, number, bank.command)
+    issue(dram, channel, number, command_of(channel.column_key))
     channel.column_stale = True
     request.burst_mask &= request.burst_mask - 1
 
     channel.bursts[request.op] += 1
     dram.bursts_by_source[request.source * OPS + request.op] += 1
-    channel.row_misses += bank.just_opened
-    bank.just_opened = False
+    channel.row_misses += channel.fresh_banks >> number & 1
+    channel.fresh_banks &= ~(1 << number)
     channel.residency_cycles += channel.cycle
     if request.op == Op.READ:
         channel.last_data_cycle = channel.cycle + dram.read_cycles

@@ -7,7 +7,22 @@ from archmodel.engine.lists import give_back, push, remove
 from archmodel.plan.tables import Op
 
 READS, WRITES = 0, 1
-BANK_BITS = 6
+BANK_BITS, COMMAND_BITS = 6, 3
+
+
+@inline
+def make_key(age: int, command: int, bank: int) -> int:
+    return (age << COMMAND_BITS | command) << BANK_BITS | bank
+
+
+@inline
+def bank_of(key: int) -> int:
+    return key & ((1 << BANK_BITS) - 1)
+
+
+@inline
+def command_of(key: int) -> int:
+    return key >> BANK_BITS & ((1 << COMMAND_BITS) - 1)
 
 
 @inline
@@ -26,9 +41,8 @@ def choose_request(dram: Controllers, channel: Channel, number: int) -> None:
         request = dram.requests[item]
         if not request.blockers:
             if request.place.row == bank.open_row:
-                bank.command = Command.RD + request.op
                 bank.request = item
-                bank.rank_key = request.age << BANK_BITS | number
+                bank.key = make_key(request.age, Command.RD + request.op, number)
                 channel.column_banks |= bit
                 channel.column_stale = True
                 return
@@ -38,9 +52,9 @@ def choose_request(dram: Controllers, channel: Channel, number: int) -> None:
                     break
         item = dram.request_lists.next[item]
     if oldest:
-        bank.command = Command.ACT if bank.open_row == CLOSED else Command.PRE
+        command = Command.ACT if bank.open_row == CLOSED else Command.PRE
         bank.request = oldest
-        bank.rank_key = dram.requests[oldest].age << BANK_BITS | number
+        bank.key = make_key(dram.requests[oldest].age, command, number)
         channel.row_banks |= bit
         channel.row_stale = True
 
@@ -55,6 +69,8 @@ def choose_requests(dram: Controllers, channel: Channel, banks: int) -> None:
 @inline
 def choose_direction(dram: Controllers, channel: Channel) -> None:
     """Batch writes, since each turn of the bus costs cycles."""
+    if not channel.queued[channel.direction ^ 1]:
+        return
     reads = channel.queued[READS] - channel.blocked[READS]
     writes = channel.queued[WRITES] - channel.blocked[WRITES]
     if channel.direction == READS:

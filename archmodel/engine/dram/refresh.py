@@ -1,13 +1,13 @@
 """Refresh, of all banks at once or of one at a time: hold them, close them, refresh them."""
 
-from archmodel.engine.dram.commands import count_in_activate_window, issue, precharge, ready_cycle
+from archmodel.engine.dram.commands import count_in_activate_window, delay_cycles, issue, precharge
 from archmodel.engine.dram.queues import choose_requests
 from archmodel.engine.dram.state import Channel, Controllers
 from archmodel.engine.dram.timing import Command
 from archmodel.engine.jit import kernel, lowest_bit, without_lowest_bit
 from archmodel.engine.lists import NEVER
 
-REFRESH = -1  # as `row_bank`: the next row command is the refresh's
+REFRESH = -1  # as `row_key`: the next row command is the refresh's
 
 
 @kernel
@@ -39,16 +39,16 @@ def start_refresh(dram: Controllers, channel: Channel, end_cycle: int) -> None:
 def pick_refresh_command(dram: Controllers, channel: Channel) -> None:
     """Put the refresh's next command ahead of the row command just picked, unless it is later."""
     banks = channel.refreshing_banks & channel.open_banks
-    cycle = channel.cycle
+    delay = 0
     if not banks:
         command = Command.REFB if dram.per_bank_refresh else Command.REF
-        cycle = ready_cycle(channel, lowest_bit(channel.refreshing_banks), command)
+        delay = delay_cycles(dram, channel, lowest_bit(channel.refreshing_banks), command)
     while banks:
-        cycle = max(cycle, ready_cycle(channel, lowest_bit(banks), Command.PRE))
+        delay = max(delay, delay_cycles(dram, channel, lowest_bit(banks), Command.PRE))
         banks = without_lowest_bit(banks)
-    if cycle <= channel.row_cycle:
-        channel.row_cycle = cycle
-        channel.row_bank = REFRESH
+    if channel.cycle + delay <= channel.row_cycle:
+        channel.row_cycle = channel.cycle + delay
+        channel.row_key = REFRESH
 
 
 @kernel

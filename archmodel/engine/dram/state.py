@@ -5,8 +5,8 @@ from typing import Annotated
 
 from archmodel.engine.dram.address import AddressMap, Place, make_address_map
 from archmodel.engine.dram.arbiter import Arbiter, ChannelView, Choice
-from archmodel.engine.dram.timing import Gaps, make_gaps
-from archmodel.engine.jit import I32, U8, Arena, Eight, Rows, Struct
+from archmodel.engine.dram.timing import ByCommand, Gaps, make_gaps
+from archmodel.engine.jit import I32, U8, Arena, Rows, Struct
 from archmodel.engine.lists import NEVER, Lists, Queue, make_lists, make_room
 from archmodel.engine.logs import DataEvent, Logs
 from archmodel.machine.model import Machine
@@ -42,32 +42,30 @@ class Notice(Struct):
 
 
 class Bank(Struct):
-    ready: Eight  # the first cycle for each command
-    group: int
-    open_row: int
-    command: int  # what `request` needs next
-    request: int
-    rank_key: int  # the request's age above the bank's number
-    just_opened: bool
+    ready: ByCommand  # the first cycle for each command, from its channel's `origin_cycle`
+    open_row: I32
+    request: I32  # the one to serve next
+    key: int  # its age, the command that it needs and the bank's number, packed
     queues: Annotated[Rows[Queue], 2]  # reads; writes and updates
 
 
 class BankGroup(Struct):
-    ready: Eight
+    ready: ByCommand
 
 
 class Channel(Struct):
-    ready: Eight
+    ready: ByCommand
     banks: Rows[Bank]
     groups: Rows[BankGroup]
+    origin_cycle: int
     number: int
     cycle: int  # nothing more happens before it
 
     # The next of each kind of event. A stale one must be picked again.
     column_cycle: int
-    column_bank: int
+    column_key: int
     row_cycle: int
-    row_bank: int
+    row_key: int
     ask_cycle: int
     refresh_cycle: int
     column_stale: bool
@@ -77,6 +75,7 @@ class Channel(Struct):
     column_banks: int
     row_banks: int
     open_banks: int
+    fresh_banks: int  # opened, and not yet read or written
     refreshing_banks: int
     busy_banks: Annotated[Rows[int], 2]  # with requests, by direction
 
@@ -93,7 +92,7 @@ class Channel(Struct):
     head_arrival_cycle: Annotated[Rows[int], 2]
     served_cycle: Annotated[Rows[int], 2]
     admit_free_cycle: int
-    shown: ChannelView  # to the policy
+    last_choice: int
 
     window_ends: Annotated[Rows[int], 4]  # of the last four activates
     window_index: int
@@ -106,6 +105,7 @@ class Channel(Struct):
     read_latency_cycles: int  # summed over bursts
     last_data_cycle: int
     residency_cycles: int  # departures less admissions, summed over bursts
+    shown: ChannelView  # to the policy
 
 
 class Controllers(Struct):
@@ -123,6 +123,7 @@ class Controllers(Struct):
     gpu: int
     bursts_by_source: Rows[int]  # [source * OPS + op]
 
+    group_mask: int
     admit_limit: int  # the most bursts queued that leave room for any request
     write_high: int
     write_low: int
@@ -156,6 +157,7 @@ def make_controllers(
         ),
         logs=logs,
         bursts_by_source=arena.rows(int, sources * OPS),
+        group_mask=dram.bank_groups - 1,
         admit_limit=dram.queue_entries - request_bursts,
         write_high=dram.write_high,
         write_low=dram.write_low,
@@ -169,7 +171,6 @@ def make_controllers(
     )
     banks = arena.rows(Bank, dram.channels * dram.banks)
     banks.array["open_row"] = CLOSED
-    banks.array["group"] = [bank % dram.bank_groups for bank in range(dram.banks)] * dram.channels
     groups = arena.rows(BankGroup, dram.channels * dram.bank_groups)
     interval = timing.refi // controllers.refreshes_per_refi
     for number in range(dram.channels):
@@ -179,7 +180,7 @@ def make_controllers(
         channel.groups = groups.part(number * dram.bank_groups, dram.bank_groups)
         channel.column_cycle = channel.row_cycle = channel.ask_cycle = NEVER
         channel.head_arrival_cycle[0] = channel.head_arrival_cycle[1] = NEVER
-        channel.shown.last_choice = Choice.COMMUNICATION
+        channel.last_choice = Choice.COMMUNICATION
         # Channels take turns, or the whole memory would pause at once.
         channel.refresh_phase_cycle = interval - interval * number // dram.channels
         channel.refresh_cycle = NEVER if dram.refresh == "none" else channel.refresh_phase_cycle

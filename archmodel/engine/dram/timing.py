@@ -1,9 +1,9 @@
 """The JEDEC timing rules, as a table."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from archmodel.engine.jit import Arena, Eight, Rows, Struct
+from archmodel.engine.jit import I32, Arena, Rows, Struct
 from archmodel.machine.dram import Dram
 
 
@@ -19,6 +19,9 @@ class Command(IntEnum):
     REFB = 6
 
 
+ByCommand = Annotated[Rows[I32], 8]  # one vector register of the host
+
+
 class Rule(NamedTuple):
     earlier: list[Command]
     later: list[Command]
@@ -29,9 +32,9 @@ class Rule(NamedTuple):
 class Gaps(Struct):
     """After one command: the cycles until each other command may issue, in each scope."""
 
-    bank: Eight
-    group: Eight
-    channel: Eight
+    bank: ByCommand
+    group: ByCommand
+    channel: ByCommand
 
 
 def rules(dram: Dram) -> list[Rule]:

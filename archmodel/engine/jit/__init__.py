@@ -4,25 +4,28 @@ from archmodel.engine.jit.compiler import entry, inline, kernel
 from archmodel.engine.jit.intrinsics import (
     call_address,
     copy_struct,
+    count_bits,
     lowest_bit,
+    prefetch,
     raise_all,
     without_lowest_bit,
 )
-from archmodel.engine.jit.structs import I32, U8, Arena, Eight, Rows, Struct
+from archmodel.engine.jit.structs import I32, U8, Arena, Rows, Struct
 
 __all__ = [
     "I32",
     "U8",
     "Arena",
-    "Eight",
     "Rows",
     "Struct",
     "call_address",
     "copy_struct",
+    "count_bits",
     "entry",
     "inline",
     "kernel",
     "lowest_bit",
+    "prefetch",
     "raise_all",
     "without_lowest_bit",
 ]

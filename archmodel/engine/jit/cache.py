@@ -7,20 +7,25 @@ keyed by all the engine's sources, and checked against a digest before it is loa
 import functools
 import hashlib
 import os
+import shutil
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numba
 from filelock import FileLock
+from numba.core.compiler_lock import global_compiler_lock
 from platformdirs import user_cache_path
 
 from archmodel.errors import warn
 
+KEEP_SECONDS = 30 * 24 * 3600  # from its last use
 _PACKAGE = Path(__file__).parents[2]
 _LOCK = threading.Lock()
-_loaded: dict[str, Callable[..., Any]] = {}
+_loaded: dict[str, Any] = {}
 
 
 def _digest(paths: Iterable[Path], salt: str = "") -> str:
@@ -37,7 +42,14 @@ _SOURCES = _digest(
 )
 
 
-def _compile_in(folder: Path, dispatcher: Any, signature: Any) -> None:
+def _remove_unused(root: Path) -> None:
+    for folder in root.glob("engine-*"):
+        used = max((path.stat().st_mtime for path in folder.glob("*/digest")), default=time.time())
+        if time.time() - used > KEEP_SECONDS:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _load_or_compile_in(folder: Path, dispatcher: Any, signature: Any) -> Any:
     folder.mkdir(parents=True, exist_ok=True)
     record = folder / "digest"
     files = functools.partial(folder.rglob, "*.nb[ic]")
@@ -51,9 +63,21 @@ def _compile_in(folder: Path, dispatcher: Any, signature: Any) -> None:
             dispatcher.enable_caching()
         finally:
             numba.config.CACHE_DIR = usual
-        dispatcher.compile(signature)
-        if dispatcher.stats.cache_misses:
+        # The public way to load first imports all that Numba can compile, for half a second.
+        with global_compiler_lock:
+            result = dispatcher._cache._load_overload(signature, dispatcher.targetctx)
+        if result is None:
+            if sys.stderr.isatty():
+                print("note: compiling the engine, once", file=sys.stderr)
+            result = _compile(dispatcher, signature)
             record.write_text(_digest(files()))
+            _remove_unused(folder.parents[1])
+        return result
+
+
+def _compile(dispatcher: Any, signature: Any) -> Any:
+    dispatcher.compile(signature)
+    return dispatcher.overloads[signature.args]
 
 
 def load_or_compile(dispatcher: Any, signature: Any) -> Callable[..., Any]:
@@ -61,12 +85,14 @@ def load_or_compile(dispatcher: Any, signature: Any) -> Callable[..., Any]:
     with _LOCK:
         if name not in _loaded:
             root = Path(os.environ.get("ARCHMODEL_CACHE_DIR") or user_cache_path("archmodel"))
+            folder = root / f"engine-{_SOURCES}" / name
             try:
-                _compile_in(root / f"engine-{_SOURCES}" / name, dispatcher, signature)
+                _loaded[name] = _load_or_compile_in(folder, dispatcher, signature)
             except OSError as error:
                 warn(
                     f"{root}: {error.strerror}, so every run compiles the engine; "
                     "set ARCHMODEL_CACHE_DIR to a folder that can be written"
                 )
-            _loaded[name] = dispatcher.compile(signature)
-        return _loaded[name]
+                dispatcher._cache.disable()
+                _loaded[name] = _compile(dispatcher, signature)
+        return cast(Callable[..., Any], _loaded[name].entry_point)

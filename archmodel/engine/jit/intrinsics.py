@@ -9,7 +9,7 @@ from numba import types
 from numba.extending import lower_builtin, type_callable
 
 from archmodel.engine.jit.lowering import POINTER, WORD, tagged
-from archmodel.engine.jit.structs import Rows
+from archmodel.engine.jit.structs import I32, Rows
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
@@ -44,19 +44,37 @@ def without_lowest_bit(mask: int) -> int:
     return mask & (mask - 1) & _ALL_BITS
 
 
+@_compiled_as(types.int64, lambda builder, _, mask: builder.ctpop(mask))
+def count_bits(mask: int) -> int:
+    return mask.bit_count()
+
+
+def _emit_prefetch(builder: Any, _kinds: Any, pointer: Any) -> None:
+    flag = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [POINTER, flag, flag, flag])
+    fetch = builder.module.declare_intrinsic("llvm.prefetch", [POINTER], kind)
+    builder.call(fetch, [pointer, flag(0), flag(3), flag(1)])  # to read, soon, as data
+
+
+@_compiled_as(types.none, _emit_prefetch)
+def prefetch(struct: Any) -> None:
+    """Start to bring a struct into the host's cache."""
+
+
 def _emit_raise_all(builder: Any, kinds: Any, floors: Any, base: Any, offsets: Any) -> None:
-    vector = ir.VectorType(WORD, kinds[0].length)
+    lane = ir.IntType(32)
+    vector = ir.VectorType(lane, kinds[0].length)
     floors, offsets = (builder.bitcast(at, vector.as_pointer()) for at in (floors, offsets))
-    first = builder.insert_element(vector(ir.Undefined), base, WORD(0))
-    bases = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.count)(None))
-    old = tagged(builder, builder.load(floors, align=8), kinds[0].field)
-    new = builder.add(bases, tagged(builder, builder.load(offsets, align=8), kinds[2].field))
+    first = builder.insert_element(vector(ir.Undefined), builder.trunc(base, lane), WORD(0))
+    bases = builder.shuffle_vector(first, first, vector(None))
+    old = tagged(builder, builder.load(floors, align=4), kinds[0].field)
+    new = builder.add(bases, tagged(builder, builder.load(offsets, align=4), kinds[2].field))
     highest = builder.select(builder.icmp_signed(">", new, old), new, old)
-    tagged(builder, builder.store(highest, floors, align=8), kinds[0].field)
+    tagged(builder, builder.store(highest, floors, align=4), kinds[0].field)
 
 
 @_compiled_as(types.none, _emit_raise_all)
-def raise_all(floors: Rows[int], base: int, offsets: Rows[int]) -> None:
+def raise_all(floors: Rows[I32], base: int, offsets: Rows[I32]) -> None:
     """Raise each of `floors` to at least `base` plus its offset. Both are held in place."""
     for index in range(len(floors)):
         floors[index] = max(floors[index], base + offsets[index])

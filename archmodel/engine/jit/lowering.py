@@ -7,7 +7,7 @@ from typing import Any
 from llvmlite import ir
 from numba import config, types
 from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
-from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, signature
+from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_global, signature
 from numba.extending import (
     NativeValue,
     infer_getattr,
@@ -17,7 +17,6 @@ from numba.extending import (
     typeof_impl,
     unbox,
 )
-from numba.core.typing.templates import infer_global
 
 from archmodel.engine.jit.structs import ArrayHeader, Struct
 

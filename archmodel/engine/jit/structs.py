@@ -103,9 +103,6 @@ else:
             return _header_of(ctype_of(item))
 
 
-Eight = Annotated[Rows[int], 8]
-
-
 class Arena:
     """Owns the memory behind `Rows`. Pages cost nothing until they are touched."""
 

@@ -1,0 +1,132 @@
+"""Look a batch up in the cache: hits, misses, merged misses and the slices' bandwidth."""
+
+from typing import TYPE_CHECKING
+
+from archmodel.engine.batches import Batch, settle
+from archmodel.engine.cache import (
+    HINT_BITS,
+    HINTS,
+    NO_WAY,
+    Cache,
+    find_or_replace,
+    first_way,
+    wait_for,
+)
+from archmodel.engine.crossbar import request_line
+from archmodel.engine.hashing import scatter
+from archmodel.engine.jit import inline, kernel, prefetch
+from archmodel.engine.wheel import TICK_BITS, cycle_after
+from archmodel.plan.tables import Op
+
+if TYPE_CHECKING:
+    from archmodel.engine.state import Gpu
+
+
+@inline
+def _fetch(gpu: "Gpu", slot: int, sectors: int, item: int, cycle: int) -> None:
+    """Have the batch wait for those of `sectors` that are not here yet."""
+    cache, batch = gpu.cache, gpu.batches[item]
+    line = cache.lines[slot]
+    if not line.fills and line.ready_cycle <= gpu.wheel.now:
+        line.present |= line.arriving
+        line.arriving = 0
+        if not sectors & ~line.present:
+            return
+    missing = sectors & ~(line.present | line.arriving)
+    if missing:
+        cache.misses += 1
+        line.arriving |= cache.fetched_with[missing] & ~line.present
+        bursts, owner = cache.bursts_of[missing], -1 - slot
+        line.fills += request_line(
+            gpu, line.tag - 1, bursts, Op.READ, batch.source, batch.traffic_class, owner, cycle
+        )
+    else:
+        cache.merged_misses += 1
+    if line.fills:
+        batch.pending += 1
+        wait_for(cache, line, item)
+    else:
+        batch.ready_cycle = max(batch.ready_cycle, line.ready_cycle)
+
+
+@kernel
+def _store(gpu: "Gpu", slot: int, sectors: int, whole: int, item: int, cycle: int) -> None:
+    """A write fetches only the sectors that it does not cover whole; an atomic fetches all."""
+    cache, batch = gpu.cache, gpu.batches[item]
+    line = cache.lines[slot]
+    overwritten = whole if batch.op == Op.WRITE else 0
+    if sectors & ~overwritten & ~line.present:
+        _fetch(gpu, slot, sectors & ~overwritten, item, cycle)
+    elif sectors & ~(line.present | line.arriving):
+        cache.misses += 1
+    line.present |= overwritten
+    cache.dirty_lines += line.dirty == 0
+    line.dirty |= sectors
+    cache.dirty_source[slot] = batch.source
+
+
+@inline
+def _list_lines(cache: Cache, batch: Batch, line_shift: int) -> int:
+    """List the batch's lines first, so that the host fetches their records side by side."""
+    count, rows, last_byte = 0, batch.rows, (1 << line_shift) - 1
+    start = row_start = batch.address
+    while rows:
+        visit, row_end = cache.visits[count], row_start + batch.row_bytes
+        end = min(row_end, (start | last_byte) + 1)
+        visit.number, visit.first_byte = start >> line_shift, start & last_byte
+        visit.last_byte = (end - 1) & last_byte
+        visit.hint = scatter(visit.number, HINTS)
+        prefetch(cache.lines[cache.hints[visit.hint]])
+        ended = int(end == row_end)  # as arithmetic, since the host would mispredict a branch
+        row_start += batch.row_stride & -ended
+        start = end + (row_start - end & -ended)
+        rows -= ended
+        count += 1
+    return count
+
+
+@kernel
+def _prefetch_sets(cache: Cache, first: int, end: int) -> None:
+    for index in range(first, end):
+        visit = cache.visits[index]
+        if cache.lines[cache.hints[visit.hint]].tag != visit.number + 1:
+            way = first_way(cache, visit.number)
+            for slot in range(way, way + cache.ways, 2):  # two to a line of the host
+                prefetch(cache.lines[slot])
+
+
+@kernel
+def look_up(gpu: "Gpu", item: int) -> None:
+    cache, batch = gpu.cache, gpu.batches[item]
+    lines = _list_lines(cache, batch, gpu.crossbar.line_shift)
+    shift, slices = cache.sector_shift, len(cache.slice_free_tick)
+    now_tick = ready_tick = gpu.wheel.now << TICK_BITS
+    is_read, use, searched = batch.op == Op.READ, cache.lookups, False
+    for index in range(batch.resume_line, lines):
+        visit = cache.visits[index]
+        slot = cache.hints[visit.hint]
+        if cache.lines[slot].tag != visit.number + 1:
+            if not searched:
+                searched = True
+                _prefetch_sets(cache, index, lines)
+            slot = find_or_replace(gpu, visit.number, item)
+            if slot == NO_WAY:
+                batch.resume_line, cache.lookups = index, use
+                return
+            cache.hints[visit.hint] = slot
+        line = cache.lines[slot]
+        line.last_use = use = use + 1
+
+        first, last = visit.first_byte >> shift, visit.last_byte >> shift
+        sectors, piece = (2 << last) - (1 << first), visit.hint * slices >> HINT_BITS
+        tick = max(cache.slice_free_tick[piece], now_tick)
+        cache.slice_free_tick[piece] = tick + (last - first + 1) * cache.sector_ticks
+        ready_tick = max(ready_tick, tick)
+        if not is_read:
+            ragged = (visit.first_byte > first << shift) << first
+            ragged |= (visit.last_byte + 1 < last + 1 << shift) << last
+            _store(gpu, slot, sectors, sectors & ~ragged, item, tick >> TICK_BITS)
+        elif sectors & ~line.present:
+            _fetch(gpu, slot, sectors, item, tick >> TICK_BITS)
+    cache.lookups = use
+    settle(gpu, item, cycle_after(ready_tick))

@@ -1,0 +1,5 @@
+"""What your own arbiter policy sees and returns. See docs/policies.md."""
+
+from archmodel.engine.dram.arbiter import ChannelView, Choice
+
+__all__ = ["ChannelView", "Choice"]

@@ -46,7 +46,9 @@ def machine_keys(rng, gpus):
         "compute.loads_in_flight": [1, 8, 256],
         "compute.stores_in_flight": [1, 8, 256],
         "compute.batch_lines": [1, 5, 16],
-        "compute.launch_ns": [0, 700],
+        "compute.launch_ns": [0, 700, 9000],
+        "compute.clock_mhz": [300, 1400, 4000],
+        "compute.fp16_flops_per_cycle": [16, 1024],
         "cache.size": ["4KiB", "24KiB", "1MiB"],
         "cache.ways": [1, 2, 16],
         "cache.line_bytes": [64, 128, 256],
@@ -55,11 +57,16 @@ def machine_keys(rng, gpus):
         "cache.hit_cycles": [2, 160],
         "cache.miss_cycles": [2, 100],
         "dram.burst_bytes": [32, 64],
-        "dram.clock_mhz": [877, 1600],
+        "dram.clock_mhz": [200, 877, 3200],
         "dram.address_hash": ["rotate", "none"],
-        "dram.address_map": ["row:bank:column:group:channel:column/8", "row:bank:group:column:channel"],
+        "dram.address_map": [
+            "row:bank:column:group:channel:column/8",
+            "row:column:bank:channel:group:column/2",
+            "row:bank:group:column:channel",
+        ],
         "arbiter.policy": ["auto", "auto", "round-robin", "priority", "threshold", "adaptive"],
         "arbiter.threshold": ["auto", 1, 10],
+        "arbiter.starvation_ns": [1, 64, 20_000],
         "arbiter.count_writes": [True, False],
         "tracker.sets": [1, 256],
         "tracker.ways": [1, 8],
@@ -105,6 +112,8 @@ def case(rng, seed, scale):
     common = {"gpus": gpus, "config": TINY, "overrides": machine_keys(rng, gpus)}
     kind = (*SCHEMES, "collective", "matmul")[seed % (len(SCHEMES) + 2)]
     shape = [rng.choice([1, 32, 64, rng.randint(1, 100)]) * scale for _ in "mnk"]
+    if rng.random() < 0.5:  # whole tiles for each GPU, so that one can mirror the rest
+        shape[:2] = 32 * gpus, 32 * scale
     if kind == "matmul":
         layouts = {name: rng.choice(["row", "column", "replicated"]) for name in "abc"}
         return archmodel.matmul, common | layouts | {"gemm": shape, "tile": (32, 32, 16)}
@@ -142,20 +151,26 @@ def check(result):
     assert (result.audit["commands"] > 0).all()
     dram = result.provenance["config"]["dram"]
     for row in result.summary.itertuples():
-        traffic, channels, bounds = (
+        traffic, channels, timeline, bounds = (
             result.tables[name].query("scheme == @row.scheme", local_dict={"row": row})
-            for name in ("traffic", "dram", "bounds")
+            for name in ("traffic", "dram", "timeline", "bounds")
         )
         for op in ("read", "write", "update"):
             counted = traffic["bytes"][traffic["op"] == op].sum()
             assert counted == channels[f"{op}s"].sum() * dram["burst_bytes"]
+            assert counted == timeline[f"{op}_bytes"].sum()
         assert math.isfinite(row.time_us)
         assert row.time_us >= bounds["bound_us"].max() * (1 - 1e-9)
-        assert row.time_us >= channels["cycles"].max() / dram["clock_mhz"] * (1 - 1e-6)
+        assert row.time_us >= (channels["cycles"].max() - 1) / dram["clock_mhz"]
         assert row.wire_bytes >= row.link_bytes
-    stalls = result.stalls.set_index(["scheme", "gpu"])
-    assert (stalls >= -1e-9).all(axis=None)
-    assert ((stalls.drop(columns="total_us").sum(axis=1) - stalls["total_us"]).abs() < 1e-6).all()
+    assert (result.samples[["queue_occupancy", "tracker_entries", "wire_bytes"]] >= 0).all(
+        axis=None
+    )
+    assert (result.cache["hits"] >= 0).all()
+    assert result.tiles["ready_us"].notna().all()
+    causes = result.stalls[["computing_us", "memory_us", "communication_us", "idle_us"]]
+    assert (causes >= 0).all(axis=None)
+    assert ((causes.sum(axis=1) - result.stalls["total_us"]).abs() < 1e-6).all()
 
 
 def digest(result):

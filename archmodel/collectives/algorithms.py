@@ -47,29 +47,52 @@ def _copy_along(path: Sequence[int], buffer: Buffer, index: int, **hints: int) -
         result = result.copy(rank, buffer, index, **hints)
 
 
-def _lap(ranks: Sequence[int], first: int, stride: int = 1) -> list[int]:
+def _lap(ranks: Sequence[int], first: int) -> list[int]:
     """Once round a ring, downwards from `ranks[first]`."""
-    return [ranks[(first - hop * stride) % len(ranks)] for hop in range(len(ranks))]
+    return [ranks[(first - hop) % len(ranks)] for hop in range(len(ranks))]
 
 
-def _rings(cluster: Cluster) -> Iterator[tuple[int, int, int, dict[str, int]]]:
-    """(owner, its chunk, the stride, hints) for each chunk. A ring is one block on each rank."""
-    for ring, stride in enumerate(cluster.strides):
+def _strided_rings(cluster: Cluster) -> list[list[int]]:
+    for stride in cluster.strides:
         if math.gcd(stride, cluster.gpus) != 1:
             raise NotApplicableError(f"a ring of stride {stride} misses some of the GPUs")
-        for owner in range(cluster.gpus):
-            index = owner * len(cluster.strides) + ring
-            yield owner, index, stride, {"sendtb": ring, "recvtb": ring, "ch": ring}
+    hops = range(cluster.gpus)
+    return [[hop * stride % cluster.gpus for hop in hops] for stride in cluster.strides]
+
+
+def _rail_rings(cluster: Cluster) -> list[list[int]]:
+    """Each ring leaves a node from another of its GPUs, so every network card carries one."""
+    width, nodes = cluster.gpus_per_node, range(cluster.nodes)
+    return [
+        [node * width + (rail + hop) % width for node in nodes for hop in range(width)]
+        for rail in range(width)
+    ]
+
+
+def _round_rings(rings: list[list[int]], buffer: Buffer, reduces: bool) -> None:
+    """A ring is one block on each rank, and has one chunk of each share. Sums end at the owner."""
+    along = _reduce_along if reduces else _copy_along
+    for number, ring in enumerate(rings):
+        for owner in sorted(ring):
+            path = _lap(ring, ring.index(owner) - reduces)
+            index = owner * len(rings) + number
+            along(path, buffer, index, sendtb=number, recvtb=number, ch=number)
 
 
 def ring_reduce(cluster: Cluster, buffer: Buffer) -> None:
-    for owner, index, stride, hints in _rings(cluster):
-        _reduce_along(_lap(range(cluster.gpus), owner - stride, stride), buffer, index, **hints)
+    _round_rings(_strided_rings(cluster), buffer, reduces=True)
 
 
 def ring_gather(cluster: Cluster, buffer: Buffer) -> None:
-    for owner, index, stride, hints in _rings(cluster):
-        _copy_along(_lap(range(cluster.gpus), owner, stride), buffer, index, **hints)
+    _round_rings(_strided_rings(cluster), buffer, reduces=False)
+
+
+def rails_reduce(cluster: Cluster, buffer: Buffer) -> None:
+    _round_rings(_rail_rings(cluster), buffer, reduces=True)
+
+
+def rails_gather(cluster: Cluster, buffer: Buffer) -> None:
+    _round_rings(_rail_rings(cluster), buffer, reduces=False)
 
 
 def direct_reduce(cluster: Cluster, buffer: Buffer) -> None:

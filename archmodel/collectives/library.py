@@ -31,6 +31,10 @@ def _ring_chunks(cluster: Cluster) -> int:
     return cluster.gpus * len(cluster.strides)
 
 
+def _rail_chunks(cluster: Cluster) -> int:
+    return cluster.gpus * cluster.gpus_per_node
+
+
 def _all_pairs_chunks(cluster: Cluster) -> int:
     return cluster.gpus * written.all_pairs_share(cluster)
 
@@ -44,6 +48,7 @@ _LIBRARY = {
         "direct": _Algorithm((written.direct_reduce, written.direct_gather)),
         "halving-doubling": _Algorithm((written.halving_reduce, written.doubling_gather)),
         "tree": _Algorithm((written.double_tree,), lambda cluster: 2),
+        "rails": _Algorithm((written.rails_reduce, written.rails_gather), _rail_chunks),
         "hierarchical": _Algorithm((written.hierarchical,)),
     },
     REDUCE_SCATTER: {
@@ -51,11 +56,13 @@ _LIBRARY = {
         "all-pairs": _Algorithm((written.all_pairs_reduce,), _all_pairs_chunks),
         "direct": _Algorithm((written.direct_reduce,)),
         "halving-doubling": _Algorithm((written.halving_reduce,)),
+        "rails": _Algorithm((written.rails_reduce,), _rail_chunks),
     },
     ALL_GATHER: {
         "ring": _Algorithm((written.ring_gather,), _ring_chunks),
         "direct": _Algorithm((written.direct_gather,)),
         "halving-doubling": _Algorithm((written.doubling_gather,)),
+        "rails": _Algorithm((written.rails_gather,), _rail_chunks),
     },
     ALL_TO_ALL: {
         "direct": _Algorithm((written.direct_exchange,)),

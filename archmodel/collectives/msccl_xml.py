@@ -1,5 +1,6 @@
 """Read and write MSCCL's XML, with the meaning that its runtime gives it."""
 
+from collections.abc import Iterator
 from xml.etree import ElementTree
 
 from archmodel import limits
@@ -15,6 +16,7 @@ from archmodel.collectives.program import (
     Kind,
     Layout,
     Place,
+    Position,
     Program,
     Rank,
     Step,
@@ -52,6 +54,7 @@ def read(path: PathLike) -> Program:
         max_bytes=algo.optional_integer("maxBytes"),
         threads=algo.optional_integer("nthreads", 1),
         also_out_of_place=bool(algo.optional_integer("outofplace", 0, 1)) and layout.in_place,
+        gaps=tuple(_gaps(gpus)),
     )
     work = sum(max(1, step.count) for _, step in program.steps())
     limits.PROGRAM_STEPS.check(max(work, layout.gpus * layout.chunks), path)
@@ -86,6 +89,19 @@ def _numbered(parent: Element, attribute: str) -> list[Element]:
     return children
 
 
+def _gaps(gpus: list[Element]) -> Iterator[Position]:
+    """A file that lacks a step is well formed, but wrong: that is for the verifier to report."""
+    for rank, gpu in enumerate(gpus):
+        for number, tb in enumerate(_numbered(gpu, "id")):
+            expected = 0
+            for step in tb.children:
+                if (found := step.integer("s")) < expected:
+                    raise step.error(f'rank {rank}, block {number}: s="{found}" is out of order')
+                if found > expected:
+                    yield Position(rank, number, expected)
+                expected = found + 1
+
+
 def _read_rank(gpu: Element, rank: int, layout: Layout, channels: int) -> Rank:
     for buffer in (Buffer.input, Buffer.output):  # 0 stands for aliased or unused
         gpu.integer(f"{buffer}_chunks", 0, layout.buffer_chunks(buffer))
@@ -94,11 +110,6 @@ def _read_rank(gpu: Element, rank: int, layout: Layout, channels: int) -> Rank:
         send, receive = (tb.integer(name, NO_PEER, layout.gpus - 1) for name in ("send", "recv"))
         if rank in (send, receive):
             raise tb.error(f"rank {rank}, block {number} names its own rank as a peer")
-        for index, step in enumerate(tb.children):
-            if (found := step.integer("s")) != index:
-                raise step.error(
-                    f'rank {rank}, block {number}, step {index} is missing: s="{found}" is next'
-                )
         steps = tuple(map(_read_step, tb.children))
         blocks.append(Block(send, receive, tb.integer("chan", 0, channels - 1), steps))
     return Rank(tuple(blocks), gpu.integer("s_chunks", 0, limits.PROGRAM_CHUNKS.most))

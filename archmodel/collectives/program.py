@@ -218,6 +218,7 @@ class Program:
     max_bytes: int | None = None
     threads: int | None = None  # in a block, if fewer than the protocol's
     also_out_of_place: bool = False  # an in-place program that serves both kinds of call
+    gaps: tuple[Position, ...] = ()  # steps that a file's numbering skips
 
     @property
     def collective(self) -> str:

@@ -105,6 +105,9 @@ def largest_safe_chunk(program: Program) -> int | None:
 
 
 def _structure(program: Program) -> Iterator[Failure]:
+    if program.gaps:  # later steps are misnumbered, so any other message would mislead
+        yield from (Failure("structure", *gap, "the file lacks this step") for gap in program.gaps)
+        return
     for position, step in program.steps():
         for cause in _step_faults(program, position, step):
             yield Failure("structure", *position, cause)

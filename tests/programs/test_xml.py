@@ -108,7 +108,7 @@ def test_files_as_people_save_them(save, tmp_path):
         ('ngpus="2"', 'ngpus="9999999999"', "line 2: ngpus is 9999999999, but must be at most"),
         ('loop="2"', 'loop="3"', "line 2: 2 ranks (ngpus) cannot share 3 chunks evenly"),
         ('gpu id="1"', 'gpu id="0"', 'line 9: <gpu id="0"> appears twice'),
-        (' s="1"', ' s="2"', "line 6: rank 0, block 0, step 1 is missing"),
+        (' s="1"', ' s="0"', 'line 6: rank 0, block 0: s="0" is out of order'),
         ('send="1"', 'send="0"', "line 4: rank 0, block 0 names its own rank"),
         ('type="r"', 'type="ra"', "line 6: unknown type 'ra'"),
         ('cnt="1"', 'cnt="one"', "line 5: cnt='one' is not an integer"),
@@ -147,6 +147,16 @@ def test_info_exits_1_and_names_the_step_of_a_wrong_program(cli, tmp_path):
     run = cli("info", "swap.xml")
     assert run.exit_code == 1
     assert "uninitialised: rank 0, block 0, step 0" in run.stderr
+
+
+def test_a_file_with_any_step_deleted_fails_the_verifier(cli, tmp_path):
+    cli("compile", "all-reduce", "--algorithm", "all-pairs", "--gpus", 3, "-o", "whole.xml")
+    lines = (tmp_path / "whole.xml").read_text().splitlines()
+    for index in (index for index, line in enumerate(lines) if "<step" in line):
+        (tmp_path / "cut.xml").write_text("\n".join(lines[:index] + lines[index + 1 :]))
+        run = cli("info", "cut.xml")
+        assert run.exit_code == 1
+        assert re.match(r"failed: \w+: rank \d, block \d, step \d", run.stderr)
 
 
 def test_compile_runs_a_script_with_its_arguments(cli, tmp_path):

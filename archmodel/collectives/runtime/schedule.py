@@ -165,5 +165,6 @@ def _joins(before: Step, step: Step) -> bool:
         before.kind is step.kind is Kind.REDUCE
         and (before.destination, before.count) == (step.destination, step.count)
         and before.reads[0].buffer is step.reads[0].buffer
+        and step.source != step.destination  # it would read the sum before the pass has made it
         and not (before.signals or step.after)
     )

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from archmodel.engine.adaptive import count_flops
 from archmodel.engine.batches import Batch
 from archmodel.engine.counters import raise_counter, wait_for_counter
 from archmodel.engine.dispatch import end_task
@@ -127,6 +128,7 @@ def _compute(gpu: "Gpu", item: int) -> None:
         if step.flops:
             unit = gpu.units[context.unit]
             account(unit, now)
+            count_flops(gpu, step.flops)
             ticks = int(step.flops * unit.ticks_per_flop)
             unit.matrix_free_tick = max(unit.matrix_free_tick, now << TICK_BITS) + ticks
             done = max(done, cycle_after(unit.matrix_free_tick))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from archmodel.engine import program
+from archmodel.engine.adaptive import Pace, make_pace
 from archmodel.engine.batches import Batch
 from archmodel.engine.cache import Cache, make_cache
 from archmodel.engine.counters import Counter
@@ -41,6 +42,7 @@ class Gpu(Struct):
     crossbar: Crossbar
     dram: Controllers
     threshold: Threshold
+    pace: Pace
     tracker: Tracker
     network: Network
     samples: Samples
@@ -112,7 +114,8 @@ def _load_program(arena: Arena, plan: Plan, part: GpuPlan, gpu: Gpu) -> None:
     gpu.pool_order = arena.holding(I32, np.argsort(-priorities, kind="stable"))
 
     kinds = np.array([pool.kind for pool in plan.pools], int)[part.tasks["pool"]]
-    slots = int(gpu.units.array["capacity"][:-1].sum())
+    units = gpu.units.array
+    slots = int(units["capacity"][units["kind"] != UnitKind.HOST].sum())
     contexts = min(len(part.tasks), slots + int((kinds == UnitKind.HOST).sum()))
     gpu.contexts = arena.rows(Context, contexts + 1)
     gpu.context_lists = make_lists(arena, contexts)
@@ -142,6 +145,8 @@ def _build_gpu(arena: Arena, plan: Plan, part: GpuPlan, policy: str, logs: Logs,
     )
     gpu.dram.gpu = rank
     gpu.threshold = make_threshold(arena, machine, policy)
+    if policy == "adaptive":
+        gpu.pace = make_pace(plan, part)
     gpu.tracker = make_tracker(arena, machine, part.tiles)
     gpu.network = make_network(arena, plan, rank)
     gpu.samples = make_samples(arena, len(gpu.dram.bursts_by_source))

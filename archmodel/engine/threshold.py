@@ -1,4 +1,4 @@
-"""What sets the arbiter's occupancy threshold: the config, the first wave, or feedback."""
+"""What sets the arbiter's occupancy threshold: the config, or the first wave."""
 
 from enum import IntEnum
 from typing import TYPE_CHECKING
@@ -76,8 +76,10 @@ def apply_control(gpu: "Gpu", control: int) -> None:
     if control == Control.KERNEL_STARTS:
         state.kernel_start_cycle, state.kernel_start_bursts = gpu.wheel.now, _bursts_served(gpu)
         threshold = state.fixed
+        gpu.pace.running, gpu.pace.start_cycle = state.picking == Picking.ADAPTIVE, gpu.wheel.now
     elif control == Control.KERNEL_ENDS:
         state.last_held, threshold = threshold, NEVER
+        gpu.pace.running = False
     elif state.picking == Picking.FIRST_WAVE:
         threshold = _from_first_wave(gpu)
     set_threshold(gpu.dram, threshold, arrival_cycle(gpu.crossbar, gpu.wheel.now))

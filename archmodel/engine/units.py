@@ -55,8 +55,8 @@ class Unit(Struct):
 
 
 def first_unit(machine: Machine, kind: int) -> int:
-    """Units are numbered compute units first, then copy engines, then the host."""
-    return sum((machine.compute.units, machine.dma.engines)[:kind])
+    """Units are numbered compute units first, then copy engines, the host and its proxy."""
+    return sum((machine.compute.units, machine.dma.engines, 1)[:kind])
 
 
 def make_units(arena: Arena, machine: Machine, rank: int) -> Rows[Unit]:
@@ -89,7 +89,8 @@ def make_units(arena: Arena, machine: Machine, rank: int) -> Rows[Unit]:
         Unit,
         [unit(UnitKind.COMPUTE, compute.workgroups, loads, stores, issue_ticks)] * compute.units
         + [engine] * dma.engines
-        + [unit(UnitKind.HOST, NEVER, loads * compute.units, stores * compute.units, 0)],
+        + [unit(UnitKind.HOST, NEVER, loads * compute.units, stores * compute.units, 0)]
+        + [unit(UnitKind.PROXY, 1, loads, stores, 0)],
     )
 
 

@@ -42,6 +42,9 @@ class Nodes(Section):
     """Line rate of each GPU's network card, in one direction."""
     latency_ns: float = Field(2000, ge=1, le=1e7)
     """From card to card."""
+    post_ns: float = Field(1000, ge=0, le=1e7)
+    """The host's proxy thread posts a kernel's messages to the card one at a time, each in this
+    time (NCCL's tuner)."""
 
 
 class Uneven(Section):

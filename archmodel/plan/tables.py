@@ -27,6 +27,7 @@ class UnitKind(IntEnum):
     COMPUTE = 0
     COPY = 1
     HOST = 2  # launches, timers and flushes: never short of room
+    PROXY = 3  # the host thread that posts messages to the network card, one task at a time
 
 
 class Control(IntEnum):

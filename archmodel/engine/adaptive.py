@@ -1,0 +1,84 @@
+"""The adaptive arbiter: give communication the room that it needs to end with the kernel.
+
+Its urgency is the time that the links need for the bytes still to send, over the time that the
+kernel needs at its pace so far. Communication that is held back too much grows more urgent, so
+the threshold corrects itself. docs/policies.md has the storage cost.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from archmodel.engine.crossbar import arrival_cycle
+from archmodel.engine.dram.admission import set_threshold
+from archmodel.engine.dram.arbiter import Policy
+from archmodel.engine.jit import Struct, inline, kernel
+from archmodel.engine.lists import NEVER
+from archmodel.plan.model import GpuPlan, Plan
+from archmodel.plan.tables import LOCAL, TrafficClass, UnitKind
+
+if TYPE_CHECKING:
+    from archmodel.engine.state import Gpu
+
+DRAM_BYTES_PER_LINK_BYTE = 2  # read where it starts, added where it lands
+
+
+class Pace(Struct):
+    # Written by the driver, at the launch.
+    flops: int
+    link_bytes: int
+    cycles_per_link_byte: float
+    links_are_slow: bool  # so DRAM can keep them busy and still serve the kernel
+    queue_entries: int
+    interval_cycles: int
+
+    flops_done: int
+    start_cycle: int
+    next_cycle: int
+    running: bool
+
+
+def make_pace(plan: Plan, part: GpuPlan) -> Pace:
+    machine, steps, accesses = plan.machine, part.steps, part.accesses
+    tasks = part.tasks[["pool", "traffic_class"]][steps["task"][accesses["step"]]]
+    copied = np.array([pool.kind == UnitKind.COPY for pool in plan.pools], bool)[tasks["pool"]]
+    overlapped = copied | (tasks["traffic_class"] == TrafficClass.COMPUTE)
+    sent = accesses[overlapped & (accesses["peer"] != LOCAL)]
+    links = 1 if machine.link.topology == "switch" else max(len(np.unique(sent["peer"])), 1)
+    gb_per_s = links * machine.link.gb_per_s
+    dram_share = DRAM_BYTES_PER_LINK_BYTE * gb_per_s / machine.dram.peak_gb_per_s
+    return Pace(
+        flops=int((steps["flops"] * steps["repeat"]).sum()),
+        link_bytes=int((sent["row_bytes"] * sent["rows"] * steps["repeat"][sent["step"]]).sum()),
+        cycles_per_link_byte=machine.compute.clock_mhz / 1000 / gb_per_s,
+        links_are_slow=dram_share <= machine.arbiter.adaptive_link_share,
+        queue_entries=machine.dram.queue_entries,
+        interval_cycles=machine.arbiter.adaptive_interval_cycles,
+    )
+
+
+@kernel
+def _urgency(gpu: "Gpu") -> float:
+    pace, unsent_bytes = gpu.pace, gpu.pace.link_bytes
+    for index in range(len(gpu.network.routes)):
+        unsent_bytes -= gpu.network.routes[index].payload_bytes
+    flops_left = pace.flops - pace.flops_done
+    kernel_cycles = (gpu.wheel.now - pace.start_cycle) * (flops_left / max(pace.flops_done, 1))
+    return unsent_bytes * pace.cycles_per_link_byte / (kernel_cycles + 1)
+
+
+@kernel
+def _adapt(gpu: "Gpu") -> None:
+    pace, now, urgency = gpu.pace, gpu.wheel.now, _urgency(gpu)
+    takes_turns = urgency >= 1 and pace.links_are_slow
+    gpu.dram.arbiter.policy = Policy.ROUND_ROBIN if takes_turns else Policy.THRESHOLD
+    threshold = NEVER if urgency >= 1 else max(int(urgency * pace.queue_entries), 1)
+    set_threshold(gpu.dram, threshold, arrival_cycle(gpu.crossbar, now))
+    pace.next_cycle = now + pace.interval_cycles
+
+
+@inline
+def count_flops(gpu: "Gpu", flops: int) -> None:
+    gpu.pace.flops_done += flops
+    if gpu.pace.running and gpu.wheel.now >= gpu.pace.next_cycle:
+        _adapt(gpu)

@@ -42,7 +42,7 @@ def place(name: object) -> Iterator[None]:
 def check_version(kind: str, found: object, newest: int) -> None:
     """Every stored format carries a version, and all up to `newest` keep opening."""
     if type(found) is not int or found < 1:
-        raise InputError(f"version must be a whole number from 1, not {str(found)[:40]}")
+        raise InputError(f"version must be a whole number from 1, not {repr(found)[:40]}")
     if found > newest:
         raise InputError(
             f"{kind} format version {found} is newer than this archmodel reads ({newest}); "

@@ -41,6 +41,8 @@ def config_path(config: PathLike, folder: Path = Path()) -> Path:
 
 def read_toml(path: PathLike) -> dict[str, Any]:
     text = read_text(path, limits.CONFIG_BYTES)
+    if not text.strip():
+        raise InputError(f"{path}: the file is empty")
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:

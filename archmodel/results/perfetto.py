@@ -23,8 +23,8 @@ Event = dict[str, Any]
 
 def write_timeline(result: Result, path: PathLike) -> None:
     views = views_of(result)
-    if not views:
-        raise InputError(f"{path}: this result has no run to show as a timeline")
+    if not any(len(view["samples"]) or len(view["tasks"]) for view in views):
+        raise InputError(f"{path}: this result has only totals, as a request trace's does")
     most = max(MAX_EVENTS // (len(views) * _TRACKS), 1)
     processes = [_Process(view, pid, most) for pid, view in enumerate(views, 1)]
     about = {"format": "archmodel-timeline", "version": VERSION}
@@ -71,7 +71,7 @@ class _Process:
         self._threads: dict[str, int] = {}
 
     def events(self) -> Iterator[Event]:
-        yield self._meta("process_name", name=f"{self.view.scheme}, GPU {self.view.gpu}")
+        yield self._meta("process_name", name=f"{self.view.scheme} (GPU {self.view.gpu})")
         yield self._meta("process_sort_index", sort_index=self.pid)
         for _, phase in self.view["phases"].groupby("phase", sort=False):
             name = phase["phase"].iloc[0]

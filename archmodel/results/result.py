@@ -2,6 +2,7 @@
 
 import html
 import platform
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib import metadata
@@ -48,11 +49,11 @@ class Result:
         notes = "".join(f"<p>{html.escape(line)}</p>" for line in lines)
         return self.tables[name].to_html(index=False, na_rep="-") + notes
 
-    def figure(self, name: str) -> "Figure":
+    def figure(self, name: str, *, schemes: Sequence[str] = (), gpu: int = 0) -> "Figure":
         """One of the report's figures, as a Matplotlib object."""
         from archmodel.results.figures import draw
 
-        return draw(self, name)
+        return draw(self, name, schemes=schemes, gpu=gpu)
 
     def to_json(self) -> str:
         """One object: `provenance`, and each table as a list of rows."""

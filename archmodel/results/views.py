@@ -18,7 +18,7 @@ _COLUMNS = {
     "traffic": ("source op", "bytes"),
     "timeline": ("source", "time_us read_bytes write_bytes update_bytes"),
     "samples": ("", "time_us threshold tracker_entries queue_occupancy wire_bytes"),
-    "dram": ("", "channel reads writes updates"),
+    "dram": ("", "channel reads writes updates row_hits"),
     "stalls": ("", "computing_us memory_us communication_us idle_us"),
     "links": ("", "peer payload_bytes wire_bytes busy_us"),
     "tasks": ("phase source kind", "unit start_us end_us"),

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgb
-from matplotlib.patches import StepPatch
 
 import archmodel
 from archmodel.errors import ArchmodelWarning
@@ -36,10 +35,18 @@ def figures(result):
 def test_the_area_under_the_bandwidth_is_the_traffic(result, figures):
     assert list(figures) == list(FIGURES)
     for axes in figures["bandwidth"].axes:
-        steps = [patch.get_data() for patch in axes.patches if isinstance(patch, StepPatch)]
+        steps = [patch.get_data() for patch in axes.patches if patch.get_fill()]
         areas = [1000 * (top - base) @ np.diff(edges_us) for top, edges_us, base in steps]
         traffic = result.traffic[result.traffic.scheme == axes.get_title("left")]
         assert sorted(areas) == pytest.approx(sorted(traffic.groupby("source").bytes.sum()))
+
+
+def test_the_heat_maps_hold_each_channels_counts(result, figures):
+    load, hits = (axes.images[0].get_array()[1].tolist() for axes in figures["channels"].axes[:2])
+    dram = result.dram[result.dram.scheme == "t3"]
+    requests = dram.reads + dram.writes + dram.updates
+    assert load == pytest.approx(list(100 * requests / requests.mean()))
+    assert hits == pytest.approx(list(100 * dram.row_hits / requests))
 
 
 def test_a_label_has_one_fill_which_no_other_has_even_in_grey(figures):
@@ -142,7 +149,7 @@ def test_a_trace_named_like_a_formula_stays_text_in_csv(cli):
 def events_of(result, path, scheme):
     perfetto.write_timeline(result, path)
     events = json.loads(path.read_text())["traceEvents"]
-    (pid,) = (e["pid"] for e in events if e.get("args", {}).get("name") == f"{scheme}, GPU 0")
+    (pid,) = (e["pid"] for e in events if e.get("args", {}).get("name") == f"{scheme} (GPU 0)")
     return [event for event in events if event["pid"] == pid]
 
 

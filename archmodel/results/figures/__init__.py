@@ -46,7 +46,8 @@ FIGURES = {
     "channels": Kind(
         totals.channels,
         "Load on each channel",
-        "A channel's requests, as a share of the mean over its scheme's channels.",
+        "A channel's requests against the mean over its scheme's channels, "
+        "and the share of them that found their row open.",
     ),
     "stalls": Kind(
         totals.stalls,

@@ -33,8 +33,7 @@ def phases(scene: Scene) -> Figure | None:
             fill = scene.fills[phase].keywords()
             axes.barh(top + lane, end_us - start_us, 1, start_us, align="edge", **fill)
         end = (rows["end_us"].max(), centre)
-        label = f"{end[0]:,.{0 if end[0] >= 100 else 2}f} µs"
-        axes.annotate(label, end, (4, 0), textcoords="offset points", va="center")
+        axes.annotate(_time_label(end[0]), end, (4, 0), textcoords="offset points", va="center")
     axes.set_yticks(centres, list(map(plain, spans)))
     axes.tick_params(axis="y", length=0)
     axes.set(xlabel=TIME_LABEL, ylim=(tops[-1] - 0.3, -0.4))
@@ -76,6 +75,7 @@ def bandwidth(scene: Scene) -> Figure | None:
             above = below + rates[source].to_numpy()
             _area(axes, intervals, above, fill, below)
             below = above
+        axes.stairs(below, _edges(intervals), color=INK, linewidth=0.3)  # pale fills need an edge
     lines = []
     names = ("channels", "burst_bytes", "clock_mhz", "burst_cycles")
     channels, burst, mhz, cycles = (config_number(scene.result, f"dram.{name}") for name in names)
@@ -97,9 +97,10 @@ def queues(scene: Scene) -> Figure | None:
             levels = intervals["threshold"].where(intervals["threshold"] > 0).to_numpy()
             levels = np.append(levels, levels[-1])
             lines = axes.step(_edges(intervals), levels, where="post", color=INK, label="threshold")
+    remarks = [] if lines else [_remark("no threshold was in force")]
     if entries := config_number(scene.result, "dram.queue_entries"):
         lines = [*lines, *_ceiling(panels, entries, "capacity", "bursts")]
-    return _finish(figure, {"mean occupancy": _LEVEL}, lines)
+    return _finish(figure, {"mean occupancy": _LEVEL}, [*lines, *remarks])
 
 
 def tracker(scene: Scene) -> Figure | None:
@@ -121,10 +122,12 @@ def _sampled(views: Sequence[RunView]) -> list[RunView]:
 
 def _panels(scene: Scene, views: Sequence[RunView], label: str) -> tuple[Figure, list[Axes]]:
     """One above the other, on the same scales."""
-    figure = new_figure(max(0.8 + 1.05 * len(views), 2.3))
+    figure = new_figure(0.8 + max(1.05 * len(views), min(1.4 * len(views), 3.3)))
     panels = list(figure.subplots(len(views), sharex=True, sharey=True, squeeze=False)[:, 0])
     for axes, view in zip(panels, views, strict=True):
         axes.set_title(plain(view.scheme))
+        end = f"ends at {_time_label(view['samples']['time_us'].max())}"
+        axes.set_title(end, loc="right", fontweight="normal")
         axes.grid(axis="y")
     end_us = max(view["samples"]["time_us"].max() for view in _sampled(scene.views))
     panels[-1].set(xlabel=TIME_LABEL, xlim=(0, end_us))
@@ -152,10 +155,19 @@ def _ceiling(panels: Sequence[Axes], level: float, name: str, unit: str) -> list
     """A dashed line, or only its label if the line would squash the data."""
     label = f"{name}: {level:,.0f} {unit}"
     if level > 8 * panels[0].get_ylim()[1]:
-        return [Line2D([], [], linestyle="none", label=f"{label} (off the scale)")]
+        return [_remark(f"{label} (off the scale)")]
     lines = [axes.axhline(level, color=INK, linestyle="--", linewidth=0.8) for axes in panels]
     lines[0].set_label(label)
     return lines[:1]
+
+
+def _remark(text: str) -> Line2D:
+    """An entry of the legend that has no mark."""
+    return Line2D([], [], linestyle="none", label=text)
+
+
+def _time_label(time_us: float) -> str:
+    return f"{time_us:,.0f} µs" if time_us >= 100 else f"{time_us:.3g} µs"
 
 
 def _finish(figure: Figure, fills: dict[str, Fill], lines: Sequence[Line2D]) -> Figure:

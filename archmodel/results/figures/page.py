@@ -16,6 +16,7 @@ from archmodel.results.figures.style import Figure
 from archmodel.results.result import Result
 
 _MAX_ROWS = 500
+_MAX_TURNED = 12
 _DRAWN_TABLES = ("timeline", "samples", "tasks", "tiles")  # too long to read
 
 
@@ -34,7 +35,7 @@ def page_of(result: Result, drawn: Mapping[str, Figure], gpu: int) -> str:
             for name, figure in drawn.items()
         ],
         tables={
-            name: _cells(table)
+            name: _turned(table) if name == "summary" and _has_few_schemes(table) else _cells(table)
             for name, table in result.tables.items()
             if len(table) and name not in _DRAWN_TABLES
         },
@@ -75,6 +76,17 @@ def _cells(table: pd.DataFrame) -> dict[str, Any]:
         "rows": [list(map(_cell, row)) for row in table[:_MAX_ROWS].itertuples(index=False)],
         "left_out": max(len(table) - _MAX_ROWS, 0),
     }
+
+
+def _has_few_schemes(table: pd.DataFrame) -> bool:
+    return table.columns[0] == "scheme" and len(table) == table["scheme"].nunique() <= _MAX_TURNED
+
+
+def _turned(table: pd.DataFrame) -> dict[str, Any]:
+    """A column for each scheme, so that a wide table fits the page."""
+    cells = _cells(table)
+    header, *rows = zip(cells["columns"], *cells["rows"], strict=True)
+    return {"columns": header, "numeric": [False] + [True] * len(table), "rows": rows}
 
 
 def _cell(value: object) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
 from archmodel.results.figures.over_time import TIME_LABEL
@@ -12,7 +13,7 @@ from archmodel.results.figures.style import Figure, Fill, Scene, new_figure, pla
 from archmodel.results.tables import OPS
 from archmodel.results.views import RunView
 
-_UNITS = {"GB": 1e9, "MB": 1e6, "kB": 1e3, "bytes": 1}
+_UNITS = {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10, "bytes": 1}
 _STALLS = {  # greys, so that no cause looks like a source
     "computing_us": ("computing", Fill("#444444", "")),
     "memory_us": ("waiting for memory", Fill("#A0A0A0", "")),
@@ -68,27 +69,37 @@ def stalls(scene: Scene) -> Figure | None:
 def channels(scene: Scene) -> Figure | None:
     if not (views := scene.having("dram")):
         return None
-    requests = pd.DataFrame(
-        view["dram"].groupby("channel")[["reads", "writes", "updates"]].sum().sum(axis=1)
-        for view in views
-    )
-    percent = (100 * requests.div(requests.mean(axis=1), axis=0)).to_numpy()
-    if not (known := percent[np.isfinite(percent)]).size:
+    tables = [view["dram"].groupby("channel").sum(numeric_only=True) for view in views]
+    requests = pd.DataFrame(t["reads"] + t["writes"] + t["updates"] for t in tables)
+    hits = pd.DataFrame(t["row_hits"].rename(None) for t in tables)
+    if not requests.any(axis=None):
         return None
+    shares = {
+        "Requests (% of the mean channel's)": (requests.div(requests.mean(axis=1), axis=0), np.inf),
+        "Row hits (% of requests)": (hits / requests, 100),
+    }
     figure = new_figure(1.35 + 0.28 * len(views))
-    axes = figure.subplots()
-    low = min(known.min(), 100 - _MIN_SPREAD_PERCENT)
-    high = max(known.max(), 100 + _MIN_SPREAD_PERCENT)
+    panels = figure.subplots(1, len(shares), sharey=True)
+    for axes, (label, (share, most)) in zip(panels, shares.items(), strict=True):
+        image = _heat_map(axes, 100 * share.where(np.isfinite(share)).to_numpy(), most)
+        figure.colorbar(image, label=label, location="top", shrink=0.85, aspect=25, fraction=0.3)
+    _name_rows(panels[0], views)
+    return figure
+
+
+def _heat_map(axes: Axes, percent: np.ndarray, most: float) -> AxesImage:
+    """A row for each scheme, and a column for each channel."""
+    mean = np.nanmean(percent)
+    low = max(min(np.nanmin(percent), mean - _MIN_SPREAD_PERCENT), 0)
+    high = min(max(np.nanmax(percent), mean + _MIN_SPREAD_PERCENT), most)
     image = axes.imshow(
         percent, cmap="viridis", vmin=low, vmax=high, aspect="auto", interpolation="none"
     )
-    axes.hlines(np.arange(1, len(views)) - 0.5, *axes.get_xlim(), color="white", linewidth=2)
+    axes.hlines(np.arange(1, len(percent)) - 0.5, *axes.get_xlim(), color="white", linewidth=2)
     axes.set_xlabel("Channel")
+    axes.tick_params(axis="y", length=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 4, 8, 10]))
-    label = "Requests (% of the mean channel's)"
-    figure.colorbar(image, label=label, location="top", shrink=0.5, aspect=30, fraction=0.3)
-    _name_rows(axes, views)
-    return figure
+    return image
 
 
 def _stacked_bars(axes: Axes, table: pd.DataFrame, fills: dict[str, Fill]) -> np.ndarray:

@@ -28,6 +28,7 @@ _ROW = re.compile(
     rf"\s*(\d{{1,18}})\s+\d+\s+[a-z]\w*(?:\s+([a-z]\w*))?(?:\s+(-?\d+))?{_COLUMNS}(?:{_COLUMNS})?",
     re.IGNORECASE | re.ASCII,
 )
+_LIKE_A_ROW = re.compile(r"\d+(\s+\d+(\s|$)|$)|[^#].*\s\d+[.,]\d+\s+\d+[.,]\d+(\s|$)")
 _RANK = re.compile(r"(?i)#\s*Rank\s+(\d+)\b.*?\bon\s+(\S+)\s+device\s+\d+\s*(?:\[[^\]]*\])?\s*(.*)")
 _TEST = re.compile(r"(?i)#\s*Collective test starting:\s*(\w+)")
 _MPI_PREFIX = re.compile(r"^\s*(\[\d+,\d+\]<\w+>:|\d+: )")
@@ -161,7 +162,7 @@ def _tests(path: PathLike, text: str) -> list[_Test]:
         title, rank, row = _TEST.match(line), _RANK.match(line), _ROW.match(line)
         is_heading = line.startswith("#") and "algbw" in line.lower()
         if not (title or rank or row or is_heading):
-            if tests and re.match(r"\d+\s+\d+\s", line):
+            if tests and _LIKE_A_ROW.match(line):
                 warn(f"{path}, line {number}: a row that is cut short or damaged is left out")
             continue
         if title or not tests or (tests[-1].rows and not row):

@@ -6,8 +6,6 @@ from pydantic import Field
 
 from archmodel.machine.section import Section, Size
 
-MAX_GPUS = 256
-
 
 class Link(Section):
     topology: Literal["ring", "mesh", "switch"] = "ring"

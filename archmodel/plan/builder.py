@@ -6,9 +6,9 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from archmodel import limits
 from archmodel.errors import InputError
 from archmodel.machine.model import Machine
-from archmodel.machine.network import MAX_GPUS
 from archmodel.plan import tables
 from archmodel.plan.model import Buffer, Contents, GpuPlan, Plan
 from archmodel.plan.tables import (
@@ -199,8 +199,8 @@ class PlanBuilder:
     def __init__(
         self, machine: Machine, gpus: int, *, symmetric: bool = False, policy: str = "round-robin"
     ) -> None:
-        if not 1 <= gpus <= MAX_GPUS:
-            raise InputError(f"{gpus} GPUs: the limit is 1 to {MAX_GPUS}")
+        if not 1 <= gpus <= limits.GPUS.most:
+            raise InputError(f"{gpus} GPUs: the limit is 1 to {limits.GPUS.most}")
         self.machine = machine
         self.gpus = gpus
         self.policy = policy

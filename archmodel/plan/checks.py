@@ -43,7 +43,9 @@ def _check_part(plan: Plan, part: GpuPlan) -> None:
     last = steps["repeat"][accesses["step"]] - 1.0
     for repeat in (0, last):
         landed = accesses["landed"] + repeat * accesses["landed_stride"]
-        within("an access's counter", np.where(accesses["landed"] == NONE, 0, landed), 0, counters or 1)
+        within(
+            "an access's counter", np.where(accesses["landed"] == NONE, 0, landed), 0, counters or 1
+        )
         for row in (0, accesses["rows"] - 1.0):
             address = accesses["address"] + repeat * accesses["repeat_stride"]
             within("an access's address", address + row * accesses["row_stride"], 0, MAX_ADDRESS)

@@ -14,13 +14,13 @@ from archmodel.studies.validate.suite import reference_table
 from archmodel.workloads.sublayers import sublayer_trace
 from archmodel.workloads.transformers import Transformer
 
-SMALL = Transformer("small", 128, 2, 16, 16, 8, 512, sequence=64, batch=8, paper_gpus=(8, 16))
+SMALL = Transformer("small", 128, 2, 16, 16, 8, 512, sequence=64, batch=16, paper_gpus=(8, 16))
 
 
 @pytest.fixture(scope="module")
 def machine(tiny_machine):
     return load_machine(
-        tiny_machine, {"compute.units": 20, "compute.workgroups": 1, "blas.tiles": [[32, 16, 32]]}
+        tiny_machine, {"compute.units": 20, "compute.workgroups": 1, "blas.tiles": [[32, 32, 32]]}
     )
 
 

@@ -31,7 +31,7 @@ class Workgroups:
         return Workgroups(self.gpu, self.tasks[workgroups], steps, accesses)
 
     def add(self, after: Wait | None = None) -> Wait:
-        """Add them to the plan; `after` releases all that have no counter yet. Returns their end."""
+        """Add them to the plan; `after` releases all without a counter. Returns their end."""
         done = self.gpu.counter()
         tasks = self.tasks.copy()
         tasks["done"] = done

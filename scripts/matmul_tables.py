@@ -1,75 +1,87 @@
-"""Print the tables of docs/matmul.md: `layouts`, `settings`, or both."""
+"""Print the tables of docs/matmul.md: any of `search`, `layouts` and `settings`; all by default."""
 
 import sys
+import time
+from functools import cache
 
 import archmodel
 
-MLP = {"1024x49152x12288": "up", "1024x12288x49152": "down"}  # GPT-3's two GEMMs, at m = 1024
-LAYOUTS = {
-    "up": [
-        "replicated column column",
-        "row column column",
-        "column column column",
-        "column row row",
-        "block block block",
-        "row row row",
-    ],
-    "down": [
-        "column row row",
-        "column row column",
-        "column block:2x4 column:r=2",
-        "row column column",
-        "block block block",
-        "row row row",
-    ],
-}
+# GPT-3's two MLP GEMMs, at m = 1024.
+SHAPES = {"up": "1024x49152x12288", "down": "1024x12288x49152"}
+LAYOUTS = [
+    ("up", "column column column"),
+    ("up", "row column column"),
+    ("up", "column row column"),
+    ("up", "block block block"),
+    ("up", "row row row"),
+    ("down", "column column column"),
+    ("down", "column row row"),
+    ("down", "column row column"),
+    ("down", "block block block"),
+    ("down", "row row row"),
+]
 SETTINGS = [
-    ("up", "row column column", {}),
-    ("up", "row column column", {"matmul.offset": False}),
-    ("up", "column column column", {}),
-    ("up", "column column column", {"matmul.offset": False}),
-    ("up", "column column column", {"matmul.prefetch": 0}),
-    ("up", "column row column", {}),
-    ("up", "column row column", {"dram.adders": True}),
-    ("down", "column row row", {}),
-    ("down", "column row row", {"dram.adders": True}),
+    ("up", "column column column", "matmul.offset=false"),
+    ("up", "column column column", "matmul.prefetch=0"),
+    ("up", "column row column", "dram.adders=true"),
+    ("down", "column row column", "dram.adders=true"),
 ]
 
 
-def run(gemm, layouts, **options):
-    shape = next(shape for shape, name in MLP.items() if name == gemm)
-    result = archmodel.matmul(shape, 8, *layouts.split(), config="h100", **options)
-    return result.summary.itertuples()
+def run(gemm, *layouts, **options):
+    return archmodel.matmul(SHAPES[gemm], 8, *layouts, config="h100", **options)
+
+
+@cache
+def both_schemes(gemm, layouts):
+    return run(gemm, *layouts.split()).summary
 
 
 def row(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
+def compare(gemm, summary):
+    sliced, dtensor = summary.itertuples()
+    row(
+        gemm,
+        f"{sliced.a}, {sliced.b}, {sliced.c}",
+        sliced.stationary.upper(),
+        f"{sliced.time_us:.0f}",
+        f"{sliced.peak_share:.0%}",
+        f"{sliced.link_bytes / 2**20:.0f}",
+        f"{sliced.memory_bytes / 2**20:.0f}",
+        f"{dtensor.time_us:.0f}",
+        dtensor.method,
+    )
+
+
+def search():
+    for gemm in SHAPES:
+        began = time.process_time()
+        result = run(gemm, search=True)
+        compare(gemm, result.summary)
+        simulated = result.search.query("status == 'simulated'")
+        print(simulated.to_string())
+        seconds = time.process_time() - began
+        print(f"{len(simulated)} of {len(result.search)} simulated in {seconds:.0f} s of CPU")
+
+
 def layouts():
-    for gemm, choices in LAYOUTS.items():
-        for choice in choices:
-            sliced, dtensor = run(gemm, choice)
-            row(
-                gemm,
-                ", ".join(choice.split()),
-                sliced.stationary.upper(),
-                f"{sliced.time_us:.0f}",
-                f"{sliced.peak_share:.0%}",
-                f"{sliced.link_bytes / 2**20:.0f}",
-                f"{sliced.memory_bytes / 2**20:.0f}",
-                f"{dtensor.time_us:.0f}",
-                dtensor.method,
-            )
+    for gemm, choice in LAYOUTS:
+        compare(gemm, both_schemes(gemm, choice))
 
 
 def settings():
-    for gemm, choice, overrides in SETTINGS:
-        (sliced,) = run(gemm, choice, schemes="sliced", overrides=overrides)
-        changed = ", ".join(f"`{key}={str(value).lower()}`" for key, value in overrides.items())
-        row(gemm, ", ".join(choice.split()), changed, f"{sliced.time_us:.0f}")
+    for gemm, choice, setting in SETTINGS:
+        overrides = dict([setting.split("=")])
+        changed = run(gemm, *choice.split(), schemes="sliced", overrides=overrides).summary
+        times = (f"{each['time_us'][0]:.0f}" for each in (both_schemes(gemm, choice), changed))
+        row(gemm, choice.replace(" ", ", "), f"`{setting}`", *times)
 
+
+TABLES = {"search": search, "layouts": layouts, "settings": settings}
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("layouts", "settings"):
-        {"layouts": layouts, "settings": settings}[name]()
+    for name in sys.argv[1:] or TABLES:
+        TABLES[name]()

@@ -205,6 +205,7 @@ def test_a_search_keeps_the_layouts_that_are_given(command):
         ("--a row --b row --c row --set matmul.pool=1KiB", "matmul.pool = 1 KiB is too small"),
         ("--search --memory 1MiB", "no layout fits in 1 MiB"),
         ("--a row --b row", "give a layout for --c"),
+        ("--a row --b row --c row --top 3", "--top goes only with --search"),
         ("--a row --b row --c row --scheme t3", "choose from sliced, dtensor"),
         ("--a row --b row --c cyclic:512x512 --scheme dtensor", "no block-cyclic placement"),
         ("--a row --b row --c row --set matmul.accumulate=op-and-store", "dram.adders=true"),

@@ -68,6 +68,8 @@ def matmul(
     given = {"a": a, "b": b, "c": c}
     if not search and (missing := [name for name in given if given[name] is None]):
         raise InputError(f"give a layout for --{missing[0]}, such as row or column, or --search")
+    if top != 1 and not search:
+        raise InputError("--top goes only with --search")
     layouts = [
         list(block_layouts(gpus))
         if spelling is None

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
@@ -110,16 +110,13 @@ def _client(distributed: Any, scheduler: Any) -> Iterator[Any]:
         address = read_json(Path(address)).get("address")
         if not isinstance(address, str):
             raise InputError(f"{scheduler}: has no address; is it Dask's --scheduler-file?")
-    log = logging.getLogger("distributed")
-    level = log.level
-    log.setLevel(logging.CRITICAL)  # what matters comes back as an error, in one line
-    try:
+    with ExitStack() as stack:
+        for log in map(logging.getLogger, ("distributed", "distributed.client")):
+            stack.callback(log.setLevel, log.level)
+            log.setLevel(logging.CRITICAL)  # what matters comes back as an error, in one line
         try:
             client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, RuntimeError) as error:
             cause = " ".join(str(error).split())[:200]
             raise InputError(f"--scheduler {scheduler}: cannot connect: {cause}") from None
-        with client:
-            yield client
-    finally:
-        log.setLevel(level)
+        yield stack.enter_context(client)

@@ -16,8 +16,8 @@ STORE_VERSION = 1
 
 class Store:
     def __init__(self, folder: PathLike | None = None) -> None:
-        default = platformdirs.user_cache_path("archmodel") / "points"
-        self.folder = default if folder is None else Path(folder).expanduser()
+        cache = os.environ.get("ARCHMODEL_CACHE_DIR") or platformdirs.user_cache_path("archmodel")
+        self.folder = Path(cache, "points") if folder is None else Path(folder).expanduser()
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             cause = None if os.access(self.folder, os.W_OK) else "it is read-only"

@@ -1,5 +1,6 @@
 """Progress bars, on a terminal only."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,7 +25,8 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
 
         def update(label: str, fraction: float) -> None:
             if label not in bars:
-                bars[label] = display.add_task(label, total=1)
-            display.update(bars[label], completed=fraction, visible=fraction < 1)
+                bars[label] = display.add_task(label, total=None)  # which pulses
+            if not math.isnan(fraction):
+                display.update(bars[label], total=1, completed=fraction, visible=fraction < 1)
 
         yield update

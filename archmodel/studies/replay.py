@@ -1,8 +1,10 @@
 """`archmodel replay`: one workload on one machine, under several schemes."""
 
+import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -18,8 +20,16 @@ from archmodel.results.overlap import add_overlap_columns
 from archmodel.results.tables import REFERENCE_SCHEME, gemm_us
 from archmodel.schemes import SCHEMES, build_plan, default_schemes
 from archmodel.schemes.job import COLLECTIVES
+from archmodel.studies import forecast
 from archmodel.studies.inputs import open_trace
-from archmodel.studies.simulate import RunOptions, result_of, run_plans, run_requests
+from archmodel.studies.simulate import (
+    RunOptions,
+    cores_for,
+    progress_of,
+    result_of,
+    run_plans,
+    run_requests,
+)
 from archmodel.trace.model import Trace
 from archmodel.trace.requests import RequestTrace
 from archmodel.units import parse_shape
@@ -85,7 +95,24 @@ def replay(
     chosen = _collective(collective, workload.gpus)
     if independent and chosen == "none":
         raise InputError("--independent needs a collective, on at least two GPUs")
-    plans, skipped = _plans(names, workload, machine, chosen, all_gpus, independent)
+    wanted = SCHEMES if EVERY_SCHEME in names else names or default_schemes(chosen, independent)
+
+    # Planning a huge run takes a while itself, so judge it first by its kernels alone.
+    lines = forecast.lines_of(workload.kernels, machine) * (workload.gpus if all_gpus else 1)
+    foreseen = dict.fromkeys([REFERENCE_SCHEME] if chosen == "none" else wanted, lines)
+    forecast.check_lines(foreseen)
+    announced = forecast.announce_if_long(foreseen, cores_for(run))
+    build = partial(
+        build_plan,
+        trace=workload,
+        machine=machine,
+        collective=chosen,
+        all_gpus=all_gpus,
+        independent=independent,
+    )
+    progress_of(run)("planning", math.nan)
+    plans, skipped = _plans(wanted, names, build)
+    progress_of(run)("planning", 1)
     options = {
         "schemes": list(plans),
         "collective": chosen if isinstance(chosen, str) else chosen.name,
@@ -96,7 +123,7 @@ def replay(
     origin = provenance(
         "replay", machine, trace=_describe(workload, path), options=options, skipped=skipped
     )
-    result, alone_us = _run(plans, workload, origin, run)
+    result, alone_us = _run(plans, workload, origin, announced, run)
     add_overlap_columns(result, alone_us, independent=independent)
     return result
 
@@ -150,37 +177,33 @@ def _collective(collective: PathLike | Program | None, gpus: int) -> str | Progr
 
 
 def _plans(
-    names: list[str],
-    trace: Trace,
-    machine: Machine,
-    collective: str | Program,
-    all_gpus: bool,
-    independent: bool,
+    wanted: Iterable[str], named: list[str], build: Callable[[str], Plan]
 ) -> tuple[dict[str, Plan], dict[str, str]]:
     """A plan for each scheme, and the reason for each that does not apply and was not named."""
-    wanted = SCHEMES if EVERY_SCHEME in names else names or default_schemes(collective, independent)
     plans, skipped = {}, {}
     for name in wanted:
         try:
-            plans[name] = build_plan(
-                name, trace, machine, collective, all_gpus=all_gpus, independent=independent
-            )
+            plans[name] = build(name)
         except NotApplicableError as error:
-            if name in names or name == REFERENCE_SCHEME:
+            if name in named or name == REFERENCE_SCHEME:
                 raise NotApplicableError(f"{name}: {error}") from None
             skipped[name] = str(error)
     return plans, skipped
 
 
 def _run(
-    plans: dict[str, Plan], trace: Trace, origin: dict[str, Any], options: RunOptions
+    plans: dict[str, Plan],
+    trace: Trace,
+    origin: dict[str, Any],
+    announced: bool,
+    options: RunOptions,
 ) -> tuple[Result, float]:
     """The schemes' result, and the GEMM's time alone: serial's, or else from a run of its own."""
     if REFERENCE_SCHEME in plans:
-        runs = run_plans(plans, **options)
+        runs = run_plans(plans, None, announced, **options)
         return result_of(runs, origin), gemm_us(runs[REFERENCE_SCHEME])
     machine = next(iter(plans.values())).machine
     alone = {_GEMM_ALONE: build_plan(REFERENCE_SCHEME, trace, machine, "none")}
-    runs = run_plans(plans, alone, **options)
+    runs = run_plans(plans, alone, announced, **options)
     alone_us = gemm_us(runs.pop(_GEMM_ALONE))
     return result_of(runs, origin), alone_us

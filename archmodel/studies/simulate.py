@@ -1,6 +1,8 @@
 """The one way from plans to a result: threads, progress, Ctrl-C, the audit and the command log."""
 
+import math
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
@@ -12,7 +14,6 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from archmodel import limits
 from archmodel.errors import InputError, StallError, warn
 from archmodel.files import PathLike
 from archmodel.machine import Machine
@@ -22,13 +23,12 @@ from archmodel.results import Result
 from archmodel.results.commandlog import command_log
 from archmodel.results.storage import check_writable
 from archmodel.results.tables import REFERENCE_SCHEME, Run, tables_of
+from archmodel.studies import forecast
 from archmodel.units import format_size
 
-Progress = Callable[[str, float], None]  # a label, and the fraction done
+Progress = Callable[[str, float], None]  # a label, and the fraction done; NaN if unknown
 Listener = Callable[[NDArray[np.void]], None]
 
-LINES_PER_HOST_SECOND = 5e6  # a rough rate of the engine, for the notice of a long run only
-LONG_RUN_SECONDS = 180
 _WAKE_SECONDS = 0.2  # an endless wait cannot be interrupted on every system
 
 
@@ -63,20 +63,27 @@ def result_of(runs: Mapping[str, Run], provenance: dict[str, Any]) -> Result:
 def run_plans(
     plans: Mapping[str, Plan],
     asides: Mapping[str, Plan] | None = None,
+    announced: bool = False,
     /,
     **options: Unpack[RunOptions],
 ) -> dict[str, Run]:
-    """Run the plans side by side, on threads. `asides` run too, but with no audit and no log."""
+    """Run the plans side by side, on threads.
+
+    `asides` run too, but with no audit and no log. `announced` means that the user already knows
+    that this will take long.
+    """
     if len(plans) > 1 and (options.get("commands") or options.get("export")):
         flag = "--commands" if options.get("commands") else "--export"
         raise InputError(f"{flag} logs one scheme; choose --scheme from {', '.join(plans)}")
     everything = {**plans, **(asides or {})}
-    lines = {name: _lines(plan) for name, plan in everything.items()}
-    cores = options.get("jobs") or available_cores()
+    lines = {name: forecast.lines_of(plan.parts, plan.machine) for name, plan in everything.items()}
+    cores = cores_for(options)
     # By default one worker more than cores, so that three runs share two cores evenly.
     workers = min(options.get("jobs") or cores + 1, len(everything))
-    _check_length(lines, cores)
-    progress = options.get("progress") or (lambda label, fraction: None)
+    forecast.check_lines(lines)
+    if not announced:
+        forecast.announce_if_long(lines, cores)
+    progress = progress_of(options)
 
     from archmodel import engine  # slow to import, so only once the input has passed
 
@@ -112,7 +119,19 @@ def run_requests(
         start = partial(engine.run_requests, machine, batches, cancel=cancel)
         return _run_one(machine, start, bool(options.get("audit")), logs)
 
-    return _run_all([REFERENCE_SCHEME], job, 1, options)
+    progress = progress_of(options)
+    progress("requests", math.nan)  # they are streamed, so their number is not known
+    runs = _run_all([REFERENCE_SCHEME], job, 1, options)
+    progress("requests", 1)
+    return runs
+
+
+def progress_of(options: RunOptions) -> Progress:
+    return options.get("progress") or (lambda label, fraction: None)
+
+
+def cores_for(options: RunOptions) -> int:
+    return min(options.get("jobs") or sys.maxsize, available_cores())
 
 
 def available_cores() -> int:
@@ -187,25 +206,6 @@ def _joined(listeners: list[Listener]) -> Listener | None:
             listener(batch)
 
     return tell_all if listeners else None
-
-
-def _lines(plan: Plan) -> int:
-    """About how many cache lines the plan loads and stores."""
-    total = 0.0
-    for part in plan.parts:
-        accesses = part.accesses
-        per_row = np.ceil(accesses["row_bytes"] / plan.machine.cache.line_bytes)
-        total += (per_row * accesses["rows"] * part.steps["repeat"][accesses["step"]]).sum()
-    return int(total)
-
-
-def _check_length(lines: Mapping[str, int], cores: int) -> None:
-    for name, count in lines.items():
-        limits.RUN_LINES.check(count, name)
-    seconds = max(sum(lines.values()) / cores, *lines.values()) / LINES_PER_HOST_SECOND
-    if seconds > LONG_RUN_SECONDS:
-        length = f"{seconds / 3600:.0f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
-        warn(f"this run moves {sum(lines.values()):.2g} cache lines, and will take about {length}")
 
 
 def _report_folding(runs: Mapping[str, Run]) -> None:

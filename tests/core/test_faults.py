@@ -15,7 +15,7 @@ import pytest
 import archmodel
 from archmodel import limits
 from archmodel.errors import ArchmodelWarning
-from archmodel.studies import simulate
+from archmodel.studies import forecast
 
 ARCHMODEL = [sys.executable, "-m", "archmodel"]
 ENDLESS = ["replay", "--gemm", "2048x2048x400000", "--commands", "log.csv", "--out", "run.h5"]
@@ -86,8 +86,11 @@ def test_a_long_run_says_so_before_it_starts(monkeypatch):
     def stop(label, fraction):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(simulate, "LONG_RUN_SECONDS", 0)
-    with pytest.warns(ArchmodelWarning, match="will take about"), pytest.raises(KeyboardInterrupt):
+    monkeypatch.setattr(forecast, "LONG_RUN_SECONDS", 0)
+    with (
+        pytest.warns(ArchmodelWarning, match="will take roughly"),
+        pytest.raises(KeyboardInterrupt),
+    ):
         archmodel.replay(gemm="64x64x64", progress=stop)
 
 

@@ -1,4 +1,4 @@
-"""What users' scripts rely on is kept for ever. To record additions, run this file."""
+"""What users' scripts rely on is kept for ever. `scripts/regenerate interface` adds to it."""
 
 import inspect
 import json
@@ -35,6 +35,17 @@ def interface():
         names[f"command {name}"] = [flag for flag in flags if flag.startswith("-")]
     result = archmodel.replay(gemm="256x128x64", gpus=2, config=TESTS / "tiny.toml", audit=True)
     names |= {f"table {name}": frame.columns for name, frame in result.tables.items()}
+    tiny = {"gpus": 2, "config": TESTS / "tiny.toml"}
+    others = {
+        "collective": archmodel.collective("all-reduce", "4KiB", **tiny),
+        "matmul": archmodel.matmul("128x128x128", a="row", b="col", c="row", **tiny),
+        "check": archmodel.check(TESTS / "core" / "formats" / "v1" / "baseline.json"),
+        "info": archmodel.info("fc2_8way.h5"),
+    }
+    for command, other in others.items():
+        own = {name: frame for name, frame in other.tables.items() if name not in result.tables}
+        for name, frame in (own | {"summary": other.summary}).items():
+            names[f"{command} table {name}"] = frame.columns
     return {group: sorted(members) for group, members in names.items()}
 
 
@@ -45,7 +56,9 @@ def today():
 
 def test_nothing_public_is_gone(today):
     recorded = json.loads(RECORD.read_text())
-    gone = [(g, name) for g, names in recorded.items() for name in names if name not in today[g]]
+    gone = [
+        (g, name) for g, names in recorded.items() for name in names if name not in today.get(g, ())
+    ]
     assert not gone
 
 
@@ -68,4 +81,7 @@ sys.exit(", ".join({"numpy", "pandas", "pydantic", "rich"} & set(sys.modules)) o
 
 
 if __name__ == "__main__":
-    RECORD.write_text(json.dumps(interface(), indent=1) + "\n")
+    kept = json.loads(RECORD.read_text())
+    for group, names in interface().items():
+        kept[group] = sorted({*kept.get(group, ()), *names})
+    RECORD.write_text(json.dumps(kept, indent=1) + "\n")

@@ -1,8 +1,8 @@
 """The adaptive arbiter: give communication the room that it needs to end with the kernel.
 
-Its urgency is the time that the links need for the bytes still to send, over the time that the
-kernel needs at its pace so far. Communication that is held back too much grows more urgent, so
-the threshold corrects itself. docs/policies.md has the storage cost.
+Its urgency is the time that the links, or DRAM if it is slower, need for the bytes still to send,
+over the time that the kernel needs at its pace so far. Communication that is held back too much
+grows more urgent, so the threshold corrects itself. docs/policies.md has the storage cost.
 """
 
 from typing import TYPE_CHECKING
@@ -27,7 +27,7 @@ class Pace(Struct):
     # Written by the driver, at the launch.
     flops: int
     link_bytes: int
-    cycles_per_link_byte: float
+    cycles_per_byte: float
     links_are_slow: bool  # so DRAM can keep them busy and still serve the kernel
     queue_entries: int
     interval_cycles: int
@@ -50,7 +50,7 @@ def make_pace(plan: Plan, part: GpuPlan) -> Pace:
     return Pace(
         flops=int((steps["flops"] * steps["repeat"]).sum()),
         link_bytes=int((sent["row_bytes"] * sent["rows"] * steps["repeat"][sent["step"]]).sum()),
-        cycles_per_link_byte=machine.compute.clock_mhz / 1000 / gb_per_s,
+        cycles_per_byte=machine.compute.clock_mhz / 1000 / gb_per_s * max(dram_share, 1),
         links_are_slow=dram_share <= machine.arbiter.adaptive_link_share,
         queue_entries=machine.dram.queue_entries,
         interval_cycles=machine.arbiter.adaptive_interval_cycles,
@@ -64,7 +64,7 @@ def _urgency(gpu: "Gpu") -> float:
         unsent_bytes -= gpu.network.routes[index].payload_bytes
     flops_left = pace.flops - pace.flops_done
     kernel_cycles = (gpu.wheel.now - pace.start_cycle) * (flops_left / max(pace.flops_done, 1))
-    return unsent_bytes * pace.cycles_per_link_byte / (kernel_cycles + 1)
+    return unsent_bytes * pace.cycles_per_byte / (kernel_cycles + 1)
 
 
 @kernel
@@ -72,7 +72,8 @@ def _adapt(gpu: "Gpu") -> None:
     pace, now, urgency = gpu.pace, gpu.wheel.now, _urgency(gpu)
     takes_turns = urgency >= 1 and pace.links_are_slow
     gpu.dram.arbiter.policy = Policy.ROUND_ROBIN if takes_turns else Policy.THRESHOLD
-    threshold = NEVER if urgency >= 1 else max(int(urgency * pace.queue_entries), 1)
+    share = gpu.crossbar.request_bursts + int(min(urgency, 1.0) * pace.queue_entries)
+    threshold = NEVER if urgency >= 1 else share
     set_threshold(gpu.dram, threshold, arrival_cycle(gpu.crossbar, now))
     pace.next_cycle = now + pace.interval_cycles
 

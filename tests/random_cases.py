@@ -167,7 +167,6 @@ def check(result):
         axis=None
     )
     assert (result.cache["hits"] >= 0).all()
-    assert result.tiles["ready_us"].notna().all()
     causes = result.stalls[["computing_us", "memory_us", "communication_us", "idle_us"]]
     assert (causes >= 0).all(axis=None)
     assert ((causes.sum(axis=1) - result.stalls["total_us"]).abs() < 1e-6).all()

@@ -27,6 +27,19 @@ def test_every_scheme_passes_on_every_preset(preset):
     assert (result.audit["commands"] >= result.summary["dram_requests"]).all()
 
 
+@pytest.mark.parametrize(
+    "address_map", ["row:bank:group:column:channel", "row:bank:group:channel:column"]
+)
+def test_a_line_may_lie_in_one_channel_or_in_several(tiny_config, address_map):
+    keys = {"dram.address_map": address_map}
+    assert not archmodel.replay(**SHAPE, config=tiny_config, overrides=keys, audit=True).failures
+
+
+def test_an_all_to_all_of_less_than_one_chunk_passes(tiny_config):
+    options = {"collective": "all-to-all", "schemes": "all", "config": tiny_config}
+    assert not archmodel.replay(gemm="2x2x2", gpus=3, audit=True, **options).failures
+
+
 def violations(plan, change_events=lambda events: events):
     audit, batches = Audit(plan), []
     outcome = engine.run(plan, on_commands=audit.on_commands, on_data=batches.append)

@@ -51,8 +51,11 @@ def _touches_watched(plan: Plan, part: GpuPlan) -> NDArray[np.bool_]:
 
 
 def _cell_bytes(plan: Plan, watched: list[NDArray[np.bool_]]) -> int:
-    """The largest size that no line, access or declared range cuts."""
-    edges = [plan.machine.cache.line_bytes]
+    """The largest size that no line, DRAM row, access or declared range cuts."""
+    dram = plan.machine.dram
+    lowest = dram.address_fields()[0]
+    neighbours = lowest.size if lowest.name == "column" else 1  # bursts in a row, side by side
+    edges = [plan.machine.cache.line_bytes, neighbours * dram.burst_bytes]
     for buffer in plan.buffers:
         edges += [buffer.address, buffer.chunk_bytes] if buffer.watched else []
     for part, inside in zip(plan.parts, watched, strict=True):

@@ -196,7 +196,7 @@ class AddressMap:
         if buffer is Buffer.scratch:
             return self._slot(index)
         if buffer is Buffer.output and (output := self.draft.pieces[0].output):
-            return output.address + index * self._slot_bytes
+            return output.address + index * (output.size_bytes // self.offload.layout.chunks)
         return int(self.tiling.edges[index])
 
     def _slot(self, index: int) -> int:

@@ -89,7 +89,7 @@ def whole_machine(peers: Peers, rounds: int) -> None:
         clock = time.process_time if jobs == 1 else time.perf_counter
         began = clock()
         result = archmodel.replay(HEADLINE, jobs=jobs)
-        bursts = result.channels[["reads", "writes", "updates"]].to_numpy().sum()
+        bursts = result.dram[["reads", "writes", "updates"]].to_numpy().sum()
         return float(bursts / (clock() - began))
 
     archmodel.replay(gemm="64x64x64")  # loads the engine

@@ -3,6 +3,7 @@
 import itertools
 import sys
 from collections.abc import Iterator
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from archmodel import engine, load_machine
 from archmodel.schemes import build_plan
 from archmodel.trace.model import Trace
 from archmodel.workloads.gemm import gemm_trace
+from archmodel.workloads.placement import relocated
 from archmodel.workloads.sublayers import sublayer_trace
 
 POLICIES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -21,26 +23,36 @@ POLICIES: dict[str, tuple[str, dict[str, Any]]] = {
 }
 AXES = ("dram.channels", "link.gb_per_s", "compute.loads_in_flight")
 GRID = list(itertools.product((32, 16, 8), (75, 300), (256, 32, 16)))
+SHAPES = {
+    "designed on": [(4096, 2048, 1024), (6144, 3072, 768)],
+    "kept aside": [(3072, 4096, 1536)],
+}
+PLACEMENTS = 3  # contended runs are chaotic, so each time is a mean over buffer placements
 
 
-def cases() -> Iterator[tuple[str, str, Trace, str, dict[str, Any]]]:
-    for group, shape in (("contended", (4096, 2048, 1024)), ("held out", (6144, 3072, 768))):
-        trace = gemm_trace(*shape, gpus=8)
-        for point in GRID:
-            yield group, str(point), trace, "reduce-scatter", dict(zip(AXES, point, strict=True))
+def cases() -> Iterator[tuple[str, str, list[Trace], dict[str, Any]]]:
+    for group, shapes in SHAPES.items():
+        for shape in shapes:
+            traces = [relocated(gemm_trace(*shape, gpus=8), seed) for seed in range(PLACEMENTS)]
+            for point in GRID:
+                keys = dict(zip(AXES, point, strict=True))
+                yield group, f"{shape} {point}", traces, keys
     for case in itertools.product(("mega-gpt-2", "t-nlg"), ("op", "fc2", "fc1", "ip"), (8, 16)):
-        yield "paper", str(case), sublayer_trace(*case), "all-reduce", {}
+        yield "paper", str(case), [sublayer_trace(*case)], {}
+
+
+def mean_time_us(scheme: str, traces: list[Trace], keys: dict[str, Any]) -> float:
+    machine = load_machine(overrides=keys)
+    plans = (build_plan(scheme, trace, machine, "reduce-scatter") for trace in traces)
+    return fmean(engine.run(plan).time_us for plan in plans)
 
 
 def main(groups: list[str]) -> None:
     times_us = {}
-    for group, name, trace, collective, overrides in cases():
+    for group, name, traces, overrides in cases():
         if group in groups or not groups:
             times_us[group, name] = row = [
-                engine.run(
-                    build_plan(scheme, trace, load_machine(overrides=overrides | keys), collective)
-                ).time_us
-                for scheme, keys in POLICIES.values()
+                mean_time_us(scheme, traces, overrides | keys) for scheme, keys in POLICIES.values()
             ]
             print(group, name, *(f"{time_us:.1f}" for time_us in row), file=sys.stderr)
     table = pd.DataFrame(times_us, index=list(POLICIES)).T

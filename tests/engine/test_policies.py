@@ -1,0 +1,102 @@
+"""The adaptive arbiter, and arbiters of the user's own."""
+
+import re
+from pathlib import Path
+
+import pytest
+from pandas.testing import assert_frame_equal
+
+import archmodel
+from archmodel.policy import Choice
+
+MANUAL = Path(__file__).parents[2] / "docs" / "policies.md"
+CONTENDED = {"dram.channels": 1, "link.gb_per_s": 20}
+
+
+def take_turns(view):
+    if view.compute_waiting and view.communication_waiting:
+        view.state[0] ^= 1
+        return Choice.COMPUTE if view.last_choice == Choice.COMMUNICATION else Choice.COMMUNICATION
+    return Choice.COMPUTE if view.compute_waiting else Choice.COMMUNICATION
+
+
+def compute_only(view):
+    return Choice.COMPUTE if view.compute_waiting else Choice.NONE
+
+
+def compute_only_and_ask_again(view):
+    view.wake_cycle = view.cycle + 1000
+    return Choice.COMPUTE if view.compute_waiting else Choice.NONE
+
+
+@pytest.fixture
+def replay(tiny_config):
+    def run(scheme, overrides=None, gemm="512x256x64", **options):
+        overrides = CONTENDED | (overrides or {})
+        return archmodel.replay(
+            gemm=gemm, gpus=4, config=tiny_config, schemes=scheme, overrides=overrides, **options
+        )
+
+    return run
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_round_robin_written_by_a_user_is_the_built_in_one(replay, compiled):
+    own = replay(
+        "t3-mca", {"arbiter.compiled": compiled, "arbiter.threshold": 5}, policy=take_turns
+    )
+    assert_frame_equal(own.dram.drop(columns="scheme"), replay("t3").dram.drop(columns="scheme"))
+    assert own.summary.time_us[0] != replay("t3-mca", {"arbiter.threshold": 5}).summary.time_us[0]
+
+
+def test_the_manuals_policy_runs_from_a_file_and_passes_the_audit(replay, tmp_path):
+    path = tmp_path / "credits.py"
+    path.write_text(re.search(r"```python\n(.*?)```", MANUAL.read_text(), re.S)[1])
+    result = replay("t3", {"arbiter.policy": str(path)}, audit=True)
+    assert not result.failures
+    assert result.summary.time_us[0] != replay("t3").summary.time_us[0]
+
+
+@pytest.mark.parametrize("policy", [compute_only, compute_only_and_ask_again])
+def test_a_policy_that_starves_a_class_gets_the_stall_error(replay, policy):
+    with pytest.raises(archmodel.StallError, match=f"{policy.__name__} starves communication"):
+        replay("t3", policy=policy)
+
+
+@pytest.mark.parametrize(
+    ("body", "compiled", "message"),
+    [
+        ("return view.ocupancy", True, r"bad\.py:2: the policy does not compile: .*ocupancy"),
+        ("return view.ocupancy", False, r"bad\.py:2: AttributeError"),
+        ("return view.state[8]", True, r"bad\.py: policy raised an error"),
+        ("return 7", True, r"bad\.py: policy .* returned no Choice"),
+        ("return (", True, r"bad\.py:2: SyntaxError"),
+    ],
+)
+def test_a_faulty_policy_gets_one_line(replay, tmp_path, body, compiled, message):
+    path = tmp_path / "bad.py"
+    path.write_text(f"def policy(view):\n    {body}\n")
+    with pytest.raises(archmodel.InputError, match=message):
+        replay("t3", {"arbiter.policy": str(path), "arbiter.compiled": compiled})
+
+
+def test_adaptive_follows_whichever_of_kernel_and_link_is_late():
+    def times_us(overrides):
+        return archmodel.replay(
+            gemm="4096x2048x1024",
+            gpus=8,
+            collective="reduce-scatter",
+            schemes=["t3", "t3-mca", "t3-adaptive"],
+            overrides=overrides | {"arbiter.threshold": 10},
+        ).summary.time_us
+
+    turns, fixed, adaptive = times_us({"dram.channels": 16})
+    assert adaptive < 1.03 * turns < fixed
+    turns, fixed, adaptive = times_us({"link.gb_per_s": 300, "compute.loads_in_flight": 16})
+    assert adaptive < min(1.03 * fixed, turns)
+
+
+def test_threads_change_no_table(replay):
+    alone, shared = (replay("t3-adaptive", all_gpus=True, jobs=jobs) for jobs in (1, 3))
+    assert_frame_equal(alone.dram, shared.dram)
+    assert_frame_equal(alone.summary, shared.summary)

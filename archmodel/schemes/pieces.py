@@ -27,6 +27,12 @@ def tile_rows(job: Job) -> int:
     return job.kernel.gemm.tile[0] if job.kernel.gemm else PLAIN_TILE_ROWS
 
 
+def bands_of(job: Job) -> Indices:
+    """For each workgroup, the row of tiles in which its part of the collective's matrix begins."""
+    first = footprint(job.kernel, job.extent, LOAD if job.gathers else STORE).first
+    return first // (tile_rows(job) * row_bytes(job))
+
+
 def equal_pieces(job: Job, count: int) -> list[int]:
     """Up to `count` lengths in bytes, of whole rows of tiles. An independent job needs no cut."""
     if job.independent:
@@ -79,7 +85,7 @@ class _GemmStream:
         self.gpu, self.relaunch = gpu, relaunch
         self.workgroups = workgroups_of(gpu, job.kernel, pool=pool)
         self.end = self.launched = draft.start[gpu.rank]
-        self.bands, self.pieces = _locate(draft, None if relaunch else gpu.rank)
+        self.bands, self.pieces = bands_of(job), _pieces_of(draft, None if relaunch else gpu.rank)
         if not relaunch:
             self._launch(None)
             self._add(OWN_SHARD, None)
@@ -123,19 +129,18 @@ class _GemmStream:
         return self.workgroups.select(chosen)
 
 
-def _locate(draft: Draft, rank: int | None) -> tuple[Indices, Indices]:
-    """Each workgroup's row of tiles, and its piece: the first that it writes, or the last that it
-    reads. Given a `rank`, those that read only that rank's shard are set apart."""
+def _pieces_of(draft: Draft, rank: int | None) -> Indices:
+    """Each workgroup's piece: the first that it writes, or the last that it reads. Given a `rank`,
+    those that read only that rank's shard are set apart."""
     job = draft.job
     first, last = footprint(job.kernel, job.extent, LOAD if job.gathers else STORE)
-    bands = first // (tile_rows(job) * row_bytes(job))
     ends = np.cumsum(draft.lengths)
     chunk, start = np.divmod(first, job.cut_bytes)
     last_chunk, stop = np.divmod(last, job.cut_bytes)
     within = chunk == last_chunk
     if not job.gathers:
-        return bands, np.where(within, np.searchsorted(ends, start, "right"), 0)
+        return np.where(within, np.searchsorted(ends, start, "right"), 0)
     pieces = np.where(within, np.searchsorted(ends, stop, "right"), len(ends) - 1)
     if rank is not None and not job.independent:
         pieces[within & (chunk == rank)] = OWN_SHARD
-    return bands, pieces
+    return pieces

@@ -1,6 +1,7 @@
 """Overlap tile by tile: one launch, whose own stores or loads are a step of the collective."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from archmodel.collectives import library
 from archmodel.collectives.chunks import chunk_size
@@ -25,10 +26,12 @@ from archmodel.plan import (
     workgroups_of,
 )
 from archmodel.schemes.address_map import KERNEL, AddressMap, Mechanism
-from archmodel.schemes.footprint import footprint, occurrence
+from archmodel.schemes.footprint import Indices, footprint, occurrence
 from archmodel.schemes.job import Draft, Job, Waits
+from archmodel.schemes.pieces import bands_of
 from archmodel.schemes.tiling import output_tiling, plain_tiling
 from archmodel.trace.model import LOAD
+from archmodel.workloads.tiles import GROUP_ROWS
 
 
 class Stream:
@@ -87,10 +90,8 @@ class Stream:
         """Send each store where the map says, and order the workgroups by their chunks."""
         gpu, tiling = workgroups.gpu, self.map.tiling
         share = self.map.offload.ranks[gpu.rank]
-        # Chunks that leave for different peers are made together if each has links of its own.
-        together = self.job.machine.link.topology != "switch"
-        turn = np.full(len(workgroups.tasks), len(share.order))
-        chunk_of = turn.copy()
+        position_of = np.full(len(workgroups.tasks), len(share.order))
+        leaves = np.zeros(len(workgroups.tasks), bool)
         for position, chunk in reversed(list(enumerate(share.order))):
             tiles, cell = tiling.tiles[chunk], share.stores[chunk]
             remote = cell.rank != gpu.rank
@@ -103,11 +104,13 @@ class Stream:
                 fields["source"] = gpu.plan.source(self.map.label())
             for name, value in fields.items():
                 workgroups.accesses[name][tiles["access"]] = value
-            turn[tiles["workgroup"]] = -1 if remote and together else position
-            chunk_of[tiles["workgroup"]] = position
+            position_of[tiles["workgroup"]], leaves[tiles["workgroup"]] = position, remote
         if not self.stagger:
             return workgroups
-        return workgroups.select(np.lexsort((chunk_of, occurrence(chunk_of), turn)))
+        order = np.argsort(position_of, kind="stable")
+        if self.job.machine.link.topology != "switch" and len(set(position_of[leaves])) > 1:
+            order = np.append(_together(self.job, position_of, leaves), order[~leaves[order]])
+        return workgroups.select(order)
 
     def _await_input(self, workgroups: Workgroups, launched: Wait) -> None:
         """Release each workgroup when the blocks that it reads have landed."""
@@ -143,6 +146,21 @@ def barrier(draft: Draft, after: Waits) -> Waits:
         task = gpu.task(plan.pool(UnitKind.HOST), "host", phase="barrier", after=wait)
         task.step(signals=[Signal(heard, peer) for peer in range(gpus)])
     return [Wait(heard, gpus)] * len(draft.gpus)
+
+
+def _together(job: Job, chunk_of: Indices, leaves: NDArray[np.bool_]) -> Indices:
+    """An order in which the chunks that leave are made side by side, so that all links are busy.
+
+    Each gives only a few rows of tiles to a group, or a wave's operands would overflow the cache.
+    """
+    chosen = np.flatnonzero(leaves)
+    chunk = chunk_of[chosen]
+    if not job.kernel.gemm or job.kernel.gemm.order != "grouped":
+        return chosen[np.lexsort((chunk, occurrence(chunk)))]
+    bands, band = np.unique(np.stack([chunk, bands_of(job)[chosen]]), axis=1, return_inverse=True)
+    band = band.ravel()
+    group = occurrence(bands[0]) // max(GROUP_ROWS // len(set(chunk)), 1)
+    return chosen[np.lexsort((band, occurrence(band), group[band]))]
 
 
 def _program(job: Job, default: str) -> Program:

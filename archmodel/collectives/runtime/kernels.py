@@ -15,10 +15,22 @@ from archmodel.collectives.program import Block, Dependency, Protocol
 from archmodel.collectives.runtime.call import Call, Run, runs, shares
 from archmodel.collectives.runtime.schedule import Connection, Move, Operation, Schedule
 from archmodel.errors import NotApplicableError
-from archmodel.plan import LOCAL, NONE, Access, GpuBuilder, Signal, TaskBuilder, TrafficClass, Wait
+from archmodel.plan import (
+    LOCAL,
+    NONE,
+    Access,
+    GpuBuilder,
+    Signal,
+    TaskBuilder,
+    TrafficClass,
+    UnitKind,
+    Wait,
+)
 
 PIECE_BYTES = 8 << 10  # 512 threads move 16 bytes each, flags included
 PIECES_IN_FLIGHT = 8  # NCCL's unrolling
+# Under LL each wavefront passes its data on alone. Large pieces would add their length to each hop.
+LL_PIECE_BYTES, LL_PIECES_IN_FLIGHT = 2 << 10, 16
 MIN_SLICE_BYTES = 32 << 10
 MIN_LANE_BYTES = 512  # a wavefront's worth
 
@@ -72,7 +84,13 @@ class Kernel:
         self.machine = self.call.plan.machine
         self.costs = self.machine.collective.costs(protocol.name)
         blocks = max(1, *(len(rank.blocks) for rank in program.ranks))
-        self.lanes = shares(schedule.chunk_bytes, transport.channels // blocks, MIN_LANE_BYTES)
+        wire_bytes, self.depth = PIECE_BYTES, PIECES_IN_FLIGHT
+        if protocol.name == "LL":
+            wire_bytes, self.depth = LL_PIECE_BYTES, LL_PIECES_IN_FLIGHT
+        self.piece_bytes = wire_bytes * protocol.line_payload_bytes // protocol.line_bytes
+        # As in NCCL, a small buffer takes fewer channels.
+        lanes = min(transport.channels // blocks, schedule.chunk_bytes // self.piece_bytes)
+        self.lanes = shares(schedule.chunk_bytes, lanes, MIN_LANE_BYTES)
         self.slots = block_slots(self.call, blocks * len(self.lanes))
 
         most_chunks = max((step.count for _, step in program.steps()), default=1) or 1
@@ -108,7 +126,7 @@ class Kernel:
                     after=after,
                     done=done,
                     slots=self.slots,
-                    depth=PIECES_IN_FLIGHT,
+                    depth=self.depth,
                 )
                 _BlockWriter(self, task, rank, number, lane).write()
         return Wait(done, len(blocks) * len(self.lanes)) if blocks else after
@@ -121,15 +139,17 @@ class Kernel:
     def fifo(self, connection: Connection, lane: int, rank: int, peer: int) -> "_Fifo":
         index = self._connections.get(connection, 0) * len(self.lanes) + lane
         gpus, per_node = self.call.gpus, self.machine.nodes.gpus_per_node or self.call.plan.gpus
-        pulled = (
-            self.machine.collective.pull
-            and not has_flags(self.transport.protocol)
-            and gpus[rank] // per_node == gpus[peer] // per_node
-        )
+        proxied = gpus[rank] // per_node != gpus[peer] // per_node
+        counted = proxied or not has_flags(self.transport.protocol)
+        pulled = self.machine.collective.pull and counted and not proxied
         name = (
             f"{self.label} FIFO on channel {connection.channel}.{lane} from rank +{connection[1]}"
         )
-        return _Fifo(self, name, self._fifos.address + index * self._fifo_bytes, gpus[peer], pulled)
+        fifos = self._fifos
+        if proxied:  # it is never pulled, and must not share its memory with one that is
+            fifos = self.call.staging(f"{self.label} network FIFOs", fifos.size_bytes)
+        address = fifos.address + index * self._fifo_bytes
+        return _Fifo(self, name, address, gpus[peer], pulled, proxied, counted)
 
 
 @dataclass
@@ -141,6 +161,8 @@ class _Fifo:
     address: int
     peer: int
     pulled: bool  # it lies at the sender
+    proxied: bool  # it joins two nodes, so the host's proxy thread posts each slice
+    counted: bool  # the receiver waits for a counter of slices, not only for flags
     messages: int = 0  # that took a slot
     slices: int = 0
     runs: int = 0
@@ -156,6 +178,19 @@ class _Fifo:
     def room(self) -> list[Wait]:
         needed = self.messages + 1 - self.kernel.transport.protocol.messages_in_flight
         return [Wait(self.counter("room"), needed)] if needed > 0 else []
+
+    def announce(self, gpu: GpuBuilder) -> Signal:
+        """What the sender raises behind its next slice."""
+        arrived = Signal(self.counter("slices"), self.peer)
+        if not self.proxied:
+            return arrived
+        self.slices += 1
+        written = Wait(self.counter("written"), self.slices)
+        post = gpu.task(
+            gpu.plan.pool(UnitKind.PROXY), "host", phase=self.kernel.label, after=written
+        )
+        post.step(delay_ns=self.kernel.machine.nodes.post_ns, signals=[arrived])
+        return Signal(written.counter)
 
     def flags(self, run: Run) -> int:
         """The first of a counter for each piece of the next run, which rises as the piece lands."""
@@ -183,9 +218,6 @@ class _BlockWriter:
         self.incoming = kernel.fifo(schedule.incoming(rank, block), lane, rank, block.receive_peer)
         self.outgoing = kernel.fifo(schedule.outgoing(rank, block), lane, rank, block.send_peer)
         self.flagged = has_flags(self.protocol)
-        self.piece_bytes = (
-            PIECE_BYTES * self.protocol.line_payload_bytes // self.protocol.line_bytes
-        )
         self.unlanded: set[int] = set()  # chunks that it has stored to since it last waited
 
     def write(self) -> None:
@@ -233,19 +265,20 @@ class _BlockWriter:
         for segments in slices:
             waits = outgoing.room() if staged_out and segments is slices[0] else []
             signals, stored = [], []
-            if kind.receives and not self.flagged:
+            if kind.receives and incoming.counted:
                 incoming.slices += 1
                 waits.append(Wait(incoming.counter("slices"), incoming.slices))
             for move, offset, size_bytes, _ in segments:
                 waits += self.call.gates(self.rank, [at + offset for at in move.reads], size_bytes)
                 stored += self.call.arrivals(self.rank, move.write, size_bytes)
             self._slice(operation, segments, waits, staged_in, staged_out)
-            if posts := kind.sends and not self.flagged:
-                signals.append(Signal(outgoing.counter("slices"), outgoing.peer))
+            if kind.sends and outgoing.counted:
+                signals.append(outgoing.announce(self.task.gpu))
             if staged_in and segments is slices[-1]:
                 signals.append(Signal(incoming.counter("room"), incoming.peer))
             if signals or stored:
-                self.task.step(signals=signals + stored, fence=posts or bool(stored))
+                fence = bool(stored) or (kind.sends and not self.flagged)
+                self.task.step(signals=signals + stored, fence=fence)
         incoming.messages += bool(slices and staged_in)
         outgoing.messages += bool(slices and staged_out)
 
@@ -270,7 +303,7 @@ class _BlockWriter:
         staged_out: bool,
     ) -> None:
         kernel, kind = self.kernel, operation.kind
-        work = [(s, run) for s in segments for run in runs(s.size_bytes, self.piece_bytes)]
+        work = [(s, run) for s in segments for run in runs(s.size_bytes, kernel.piece_bytes)]
         forwarding = kernel.transport.forwarding_source
         only_forwards = forwarding and kind.receives and not kind.reads_source
         source = self.call.plan.source(forwarding or "") if only_forwards else NONE
@@ -282,6 +315,8 @@ class _BlockWriter:
                 polls.append(Wait(self.incoming.flags(run), run.piece_bytes, counter_stride=1))
             if index == 0:
                 self.task.step(waits=waits + polls, delay_ns=kernel.costs.step_ns)
+                if not self.flagged:
+                    self.task.step(sync=True)  # no load passes Simple's barrier
             if not stores:
                 continue
             sums = sum(1 << bit for bit, load in enumerate(loads) if not load.overhead)

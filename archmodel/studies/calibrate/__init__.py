@@ -21,7 +21,7 @@ from archmodel.machine.keys import field_of, flatten
 from archmodel.machine.loading import CONFIG_VERSION, DEFAULT_PRESET, config_path
 from archmodel.results import Result, provenance
 from archmodel.results.storage import check_writable
-from archmodel.studies.calibrate.fitting import Times, choose_parameters, fit, value_of
+from archmodel.studies.calibrate.fitting import Times, fit, value_of
 from archmodel.studies.calibrate.measurements import Measurement, read_measurements
 from archmodel.studies.collective import Case, bus_share, plan_alone
 from archmodel.studies.simulate import Progress, run_plans
@@ -70,12 +70,10 @@ def calibrate(
         return simulated_us(machine, chosen, jobs=jobs, progress=progress)
 
     fitted = [index for index, point in enumerate(points) if point.use == "fit"]
-    fit_cases = [cases[index] for index in fitted]
-    parameters = choose_parameters(base, fit_cases, keep)
-    if not parameters:
-        raise InputError("--keep leaves no key to fit")
     measured_us = np.array([points[index].time_us for index in fitted])
-    values = fit(base, parameters, fit_cases, measured_us, simulate)
+    values = fit(base, [cases[index] for index in fitted], measured_us, simulate, keep)
+    if not values:
+        raise InputError("--keep leaves no key to fit")
     machine = load_machine(base, values)
     if output is not None:
         _write_config(Path(output), config, machine, [*settings, *values])

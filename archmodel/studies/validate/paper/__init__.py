@@ -17,6 +17,9 @@ SCHEMES = ("t3", MCA)
 RESERVED_UNITS = (8, 16)
 OTHER_MACHINES: Mapping[str, Overrides] = {
     "as it is": {},
+    "faster links": {"link.gb_per_s": 150},
+    "faster links, half the DRAM": {"link.gb_per_s": 150, "dram.channels": 16},
+    "no write batching": {"dram.write_high": 1, "dram.write_low": 0},
 }
 
 

@@ -24,7 +24,7 @@ def arbitration_map(bench: Bench, trace: Trace, grid: Sequence[Sequence[int]]) -
 
     `grid` has the values of each of AXES.
     """
-    requests = {}
+    requests: dict[tuple[tuple[int, ...], object], Request] = {}
     for point in product(*grid):
         keys = dict(zip(AXES.values(), point, strict=True))
         requests[point, "t3"] = Request(trace, "t3", keys, REDUCE_SCATTER)

@@ -1,6 +1,7 @@
 """The paper's kinds of plot. Matplotlib is needed from here on."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -51,7 +52,12 @@ def traffic(canvas: Figure, results: Mapping[Case, Result], table: pd.DataFrame)
         moved.index, moved.to_numpy(), moved.cumsum().to_numpy(), strict=True
     ):
         colour = fills[source].facecolor if source in fills else "#999933"
-        look = {"color": colour, "hatch": _HATCHES[op], "edgecolor": "white", "linewidth": 0.4}
+        look: dict[str, Any] = {
+            "color": colour,
+            "hatch": _HATCHES[op],
+            "edgecolor": "white",
+            "linewidth": 0.4,
+        }
         axes.bar(places, sizes, 0.38, tops - sizes, label=f"{source} {op}", **look)
     _label_cases(axes, table)
     axes.set(title=f"DRAM traffic of one GPU: {SERIAL} (left) and {MCA} (right)", ylabel="MiB")

@@ -72,7 +72,8 @@ def read_blocks(path: PathLike) -> Iterator[Block]:
         if newline:
             idle = 0 if _CONTENT.search(text) else idle + len(text) + 1
             limits.IDLE_CHARACTERS.check(idle, f"{path}, line {line}")
-            yield Block(line, text + newline)
+            if not text.isspace():
+                yield Block(line, text + newline)
             line += text.count("\n") + 1
         limits.LINE_CHARACTERS.check(len(rest), f"{path}, line {line}")
     if rest:

@@ -73,11 +73,10 @@ class _Process:
     def events(self) -> Iterator[Event]:
         yield self._meta("process_name", name=f"{self.view.scheme} (GPU {self.view.gpu})")
         yield self._meta("process_sort_index", sort_index=self.pid)
-        for _, phase in self.view["phases"].groupby("phase", sort=False):
-            name = phase["phase"].iloc[0]
-            yield from self._spans(f"phase: {name}", "phase", name, phase)
-        yield from self._tasks()
+        for name, spans in self.view.phase_spans().items():
+            yield from self._spans(f"phase: {name}", "phase", name, spans)
         yield from self._triggers()
+        yield from self._tasks()
         yield from self._counters()
         for name, tid in self._threads.items():
             yield self._meta("thread_name", tid, name=name)
@@ -89,8 +88,8 @@ class _Process:
         is_workgroup = on_units["source"] == GEMM_SOURCE
         yield from self._spans("waves", "wave", "wave {}", waves_of(on_units[is_workgroup]))
         for track, category, label, rows in (
-            ("thread blocks", "block", "block {}", on_units[~is_workgroup]),
             ("DMA", "dma", "DMA block {}", copies),
+            ("thread blocks", "block", "block {}", on_units[~is_workgroup]),
         ):
             for phase, spans in rows.groupby("phase", sort=False):
                 most = max(self.most * len(spans) // len(rows), 1)

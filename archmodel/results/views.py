@@ -24,6 +24,7 @@ _COLUMNS = {
     "tasks": ("phase source kind", "unit start_us end_us"),
     "tiles": ("", "workgroup wavefront ready_us"),
 }
+SHORTEST_PAUSE = 1 / 256  # of the run; a phase goes on through a shorter one
 _LARGEST = 1e20  # above any time or count that a run can have
 
 
@@ -35,6 +36,20 @@ class RunView:
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         return self.tables[name]
+
+    def phase_spans(self) -> dict[str, pd.DataFrame]:
+        """For each phase, start_us and end_us of the times in which it has a task under way."""
+        tasks = self["tasks"] if len(self["tasks"]) else self["phases"]
+        tasks = tasks[tasks["end_us"] > tasks["start_us"].clip(lower=0)].sort_values("start_us")
+        tasks = tasks[tasks["phase"].isin(self["phases"]["phase"])]
+        pause_us, spans = tasks["end_us"].max() * SHORTEST_PAUSE, {}
+        for phase, own in tasks.groupby("phase", sort=False):
+            start_us, end_us = own["start_us"].to_numpy(), own["end_us"].cummax().to_numpy()
+            breaks = start_us[1:] > end_us[:-1] + pause_us
+            spans[str(phase)] = pd.DataFrame(
+                {"start_us": start_us[np.r_[True, breaks]], "end_us": end_us[np.r_[breaks, True]]}
+            )
+        return spans
 
     def intervals(self, most: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The samples merged into at most `most` intervals, and DRAM GB/s by source in each.

@@ -16,6 +16,7 @@ from archmodel.trace import request_formats as formats
 from archmodel.trace.request_formats import GAP, Format
 from archmodel.trace.request_scan import scan
 from archmodel.trace.requests import MAX_ADDRESS, MAX_MHZ, READ, RECORD, WRITE, RequestTrace
+from archmodel.units import format_size
 
 if TYPE_CHECKING:
     from archmodel.machine.dram import Dram
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 Columns = dict[str, NDArray[np.int64]]
 
 _MAX_TITLE_LINES = 10
+_SLOW_BYTES = 4 << 30  # of text, which compression shrinks about eightfold
 _NO_REQUEST = re.compile(rf"^(?:{GAP}*(?:(?:#|//).*)?|[ \t]*;.*)$", re.MULTILINE)
 _HEADINGS = {"addr": "address", "cycle": "cycle", "time": "cycle"}
 _HBM_PSEUDO_CHANNELS, _HBM_GROUPS_PER_STACK = 2, 4
@@ -51,6 +53,9 @@ def read_requests(
     parser = _Parser(path, format, first_line, dram, request_bytes or 0)
     if format is formats.DRAMSYS and not player_mhz:
         warn(f"{path}: cycles are taken as DRAM cycles; give --player-mhz if they are not")
+    is_compressed = plain_suffix(path) != Path(path).suffix.lower()
+    if (size_bytes := Path(path).stat().st_size) > _SLOW_BYTES // (8 if is_compressed else 1):
+        warn(f"{path}: a trace of {format_size(size_bytes)} takes minutes to read")
     if format is formats.RAMULATOR_CPU:
         warn(f"{path}: no processor is modelled, so the requests follow each other without a gap")
     return RequestTrace(Path(path).name, format.name, parser.records, player_mhz or None)

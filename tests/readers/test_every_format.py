@@ -5,6 +5,7 @@ import lzma
 import random
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 
 import archmodel
 from archmodel.collectives import msccl_xml
+from archmodel.errors import ArchmodelWarning
 from archmodel.machine.loading import read_toml
 from archmodel.results import baseline
 from archmodel.results.perfetto import write_timeline
@@ -164,3 +166,23 @@ def test_a_damaged_file_gives_a_result_or_one_line_of_error(originals, read, nam
             refused += 1
             assert "\n" not in str(error)
     assert refused
+
+
+@pytest.mark.parametrize("name", ["trace.h5", "requests.h5"])
+def test_a_flipped_bit_never_changes_a_stored_trace_silently(originals, read, name):
+    content, generator = (originals / name).read_bytes(), random.Random(0)
+    expected = read(name, content)
+    for _ in range(150):
+        with suppress(archmodel.InputError):
+            assert read(name, mutated(content, False, generator)) == expected
+
+
+def test_a_damaged_row_of_a_log_is_not_dropped_silently(originals, read):
+    text = (originals / "all_reduce.log").read_text().replace("262144", "26x144")
+    with pytest.warns(ArchmodelWarning, match="line 8: a row that is cut short or damaged"):
+        assert len(read("all_reduce.log", text)) == 1
+
+
+def test_an_empty_config_is_not_taken_for_the_defaults(read):
+    with pytest.raises(archmodel.InputError, match="is empty"):
+        read("machine.toml", "")

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from archmodel.results.figures.style import INK, Figure, Fill, Scene, new_figure, plain
-from archmodel.results.views import RunView, config_number
+from archmodel.results.views import SHORTEST_PAUSE, RunView, config_number
 
 TIME_LABEL = "Time (µs)"
 _INTERVALS = 256  # finer steps would be narrower than a printed line
@@ -44,23 +44,18 @@ def phases(scene: Scene) -> Figure | None:
 
 
 def _phase_spans(view: RunView) -> pd.DataFrame:
-    """A phase's bar breaks where none of its tasks runs. Phases that overlap get a lane each."""
-    tasks = view["tasks"] if len(view["tasks"]) else view["phases"]
-    tasks = tasks[tasks["end_us"] > tasks["start_us"].clip(lower=0)].sort_values("start_us")
-    tasks = tasks[tasks["phase"].isin(view["phases"]["phase"])]
-    bar_us = tasks["end_us"].max() / _INTERVALS
+    """Phases that overlap get a lane each."""
+    bar_us = view["phases"]["end_us"].max() * SHORTEST_PAUSE
     rows: list[tuple[str, float, float, int]] = []
-    for phase, own in tasks.groupby("phase", sort=False):
-        start_us, end_us = own["start_us"].to_numpy(), own["end_us"].cummax().to_numpy()
-        breaks = start_us[1:] > end_us[:-1] + bar_us
-        bars = list(zip(start_us[np.r_[True, breaks]], end_us[np.r_[breaks, True]], strict=True))
+    for phase, spans in view.phase_spans().items():
+        bars = spans.to_numpy().tolist()
         taken = {
             lane
             for _, start, end, lane in rows
             if any(min(end, b) - max(start, a) > min(bar_us, (b - a) / 2) for a, b in bars)
         }
         lane = min(set(range(_MAX_LANES)) - taken, default=_MAX_LANES)
-        rows += [(str(phase), start, end, lane) for start, end in bars]
+        rows += [(phase, start, end, lane) for start, end in bars]
     return pd.DataFrame(rows, columns=["phase", "start_us", "end_us", "lane"])
 
 

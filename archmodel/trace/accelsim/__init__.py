@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from archmodel import limits
 from archmodel.errors import InputError, warn
-from archmodel.files import PathLike, read_lines
+from archmodel.files import PathLike, read_text
 from archmodel.trace.accelsim.traceg import PAGE_BYTES, read_traceg
 from archmodel.trace.checks import MAX_KERNELS, MAX_ROWS
 from archmodel.trace.model import Kernel, Trace
@@ -56,7 +57,7 @@ def read_kernel_list(path: PathLike) -> Trace:
 
 def parse_kernel_list(path: PathLike) -> KernelList:
     found, others = KernelList([], []), []
-    for number, text in read_lines(path):
+    for number, text in enumerate(read_text(path, limits.TABLE_BYTES).split("\n"), 1):
         line = _content(text)
         if _KERNEL_FILE.fullmatch(line):
             found.files.append((number, _find(Path(path).parent / line)))

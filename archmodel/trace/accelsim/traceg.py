@@ -15,6 +15,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from archmodel import limits
 from archmodel.errors import InputError, warn
 from archmodel.files import PathLike, read_lines
 from archmodel.trace.accelsim.instructions import Dialect, Instruction, parse
@@ -84,6 +85,7 @@ class _Reader:
     def _read_header(self) -> dict[str, tuple[int, str]]:
         header: dict[str, tuple[int, str]] = {}
         while self._line and self._line.lower() != "#begin_tb":
+            limits.HEADER_LINES.check(self._number, self.path)
             key, equals, value = self._line.partition("=")
             if key[:1] == "-" and equals:
                 header[" ".join(key[1:].lower().split())] = self._number, value.strip()

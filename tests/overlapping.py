@@ -12,6 +12,9 @@ from archmodel.workloads.gemm import gemm_trace
 
 TINY = Path(__file__).parent / "tiny.toml"
 ADDING_SWITCH = {"link.topology": "switch", "switch.reduces": True}
+# Sixteen waves on the tiny machine. At 15 GB/s one pass round a ring of 4 takes about as long.
+BALANCED = {"shape": (4096, 256, 256), "tile": (64, 128, 64)}
+SLOW_LINK = {"link.gb_per_s": 15}
 
 
 def plan_of(

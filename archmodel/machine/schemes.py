@@ -36,7 +36,7 @@ class CopyEngine(Section):
 
 class Fused(Section):
     block: Size = 128 << 10
-    """Bytes behind one flag, rounded to whole tiles: what is summed, or gathered, at once."""
+    """Bytes behind one flag, rounded to whole tiles: what the owner sums at once."""
 
 
 class Mc2(Section):

@@ -29,6 +29,7 @@ class Mechanism(NamedTuple):
     cached: bool
     mover: UnitKind  # what runs a block's task
     block_bytes: int
+    queued: bool = False  # the host queues each block's copy, so each pays `dma.start_ns`
 
 
 class Landing(NamedTuple):
@@ -99,9 +100,8 @@ class AddressMap:
             complete = self.complete(cell)
             if self.mechanism.tracked:
                 self._track(gpu, cell, complete)
-            self._add_tasks(
-                gpu, cell, [start] * len(complete) if self.is_present(cell) else complete, done
-            )
+            ready = [start] * len(complete) if self.is_present(cell) else complete
+            self._add_tasks(gpu, cell, ready, done)
             count += len(complete)
         return Wait(done, count)
 
@@ -124,6 +124,8 @@ class AddressMap:
         pool = gpu.plan.pool(UnitKind.HOST)
         if landings:  # ahead of the workgroups that have yet to start
             pool = gpu.plan.pool(mechanism.mover, priority=1)
+            if mechanism.queued:
+                ready = [gpu.host(wait, delay_ns=gpu.plan.machine.dma.start_ns) for wait in ready]
         spreads = gathers if sends else self._was_gathered(cell)
         tasks = [
             gpu.task(

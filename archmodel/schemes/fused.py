@@ -1,5 +1,6 @@
 """Kernel fusion, as in Flux and CoCoNet: the GEMM's epilogue sends each tile to its owner, where
-compute units add it. Before a GEMM, copy engines gather and workgroups watch their flags."""
+compute units add it. Before a GEMM, the host queues one copy for each shard, and workgroups watch
+its flag."""
 
 from archmodel.plan import Plan, UnitKind
 from archmodel.schemes.address_map import Mechanism
@@ -14,7 +15,8 @@ def plan(job: Job) -> Plan:
         adds=False,
         cached=machine.collective.cached,
         mover=UnitKind.COPY if job.gathers else UnitKind.COMPUTE,
-        block_bytes=machine.fused.block,
+        block_bytes=job.cut_bytes if job.gathers else machine.fused.block,
+        queued=job.gathers,
     )
     # Where shards share a link, a ring delivers them one after another, so work starts sooner.
     in_turn = job.gathers and machine.link.topology != "mesh"

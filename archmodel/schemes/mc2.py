@@ -52,6 +52,9 @@ def tiles(job: Job) -> list[int]:
     first, second = (collective, matmul) if job.gathers else (matmul, collective)
     shorts = [config.short_tile] if config.short_tile else range(unit, rows + unit, unit)
     cuts = [long_and_short(rows, short, unit, first, second, config.contention) for short in shorts]
+    # Rounding the long tiles down can leave a rest that is longer than they are.
+    short_at = 0 if second.of(rows) > first.of(rows) else -1
+    cuts = [cut for cut in cuts if cut[short_at] == min(cut)] or cuts
     return min(cuts, key=lambda cut: (_pipelined_us(cut, first, second), len(cut)))
 
 

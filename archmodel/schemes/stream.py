@@ -15,6 +15,7 @@ from archmodel.collectives.program import (
     Program,
 )
 from archmodel.collectives.runtime import add_collective
+from archmodel.collectives.runtime.copies import COPY_PIECE_BYTES
 from archmodel.plan import (
     Control,
     GpuBuilder,
@@ -32,6 +33,8 @@ from archmodel.schemes.pieces import bands_of
 from archmodel.schemes.tiling import output_tiling, plain_tiling
 from archmodel.trace.model import LOAD
 from archmodel.workloads.tiles import GROUP_ROWS
+
+TRACKED_TILE_BYTES = 8 << 10  # of data that no wavefront produces; as a 64 x 64 tile of fp16
 
 
 class Stream:
@@ -52,7 +55,12 @@ class Stream:
         job.refuse_independent()
         self.job, self.stagger = job, stagger or job.gathers
         offload = derive(_program(job, algorithm))
-        tiling = (plain_tiling if job.gathers else output_tiling)(job.kernel, _edges(job, offload))
+        edges = _edges(job, offload)
+        if job.gathers:
+            size_bytes = COPY_PIECE_BYTES if mechanism.queued else TRACKED_TILE_BYTES
+            tiling = plain_tiling(job.kernel, edges, size_bytes)
+        else:
+            tiling = output_tiling(job.kernel, edges)
         alike = offload.symmetric and tiling.repeats_every(offload.layout.chunks_per_rank)
         self.draft = Draft(
             job, symmetric=alike and self.stagger, in_place=offload.layout.in_place, policy=policy
@@ -76,11 +84,10 @@ class Stream:
         workgroups = workgroups_of(gpu, self.map.tiling.kernel)
         if self.job.gathers:
             self._await_input(workgroups, launched)
-            first_copy = gpu.host(start, delay_ns=machine.dma.start_ns)
         else:
-            workgroups, first_copy = self._map_output(workgroups), launched
+            workgroups = self._map_output(workgroups)
         computed = workgroups.add(launched)
-        moved = self.map.program(gpu, first_copy)
+        moved = self.map.program(gpu, gpu.host(start) if self.map.mechanism.queued else launched)
         # Until its first workgroup ends the kernel has stored nothing, and so has run alone.
         measured = gpu.host(Wait(computed.counter, 1), control=Control.FIRST_WAVE_ENDS)
         ended = gpu.host(measured, computed, control=Control.KERNEL_ENDS)

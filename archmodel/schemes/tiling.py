@@ -12,8 +12,6 @@ from archmodel.errors import NotApplicableError
 from archmodel.schemes.footprint import Indices, reach, touches
 from archmodel.trace.model import STORE, Extent, Kernel
 
-PLAIN_TILE_BYTES = 8 << 10  # of data that no wavefront produces; as a 64 x 64 tile of fp16
-
 # `offset` counts from the chunk's start; `access` is the kernel's store of the tile, if any.
 SHAPE = ("offset", "row_bytes", "rows", "row_stride")
 TILE = np.dtype([(name, np.int64) for name in (*SHAPE, "workgroup", "wavefront", "access")])
@@ -43,14 +41,14 @@ def blocks_of(tiles: Tiles, block_bytes: int) -> Indices:
     return np.unique((np.cumsum(sizes) - sizes) // block_bytes, return_inverse=True)[1]
 
 
-def plain_tiling(kernel: Kernel, edges: Indices) -> Tiling:
+def plain_tiling(kernel: Kernel, edges: Indices, most_bytes: int) -> Tiling:
     """Contiguous tiles, for data that is there from the start."""
     chunks, count = [], 0
     for size_bytes in np.diff(edges):
-        offsets = np.arange(0, size_bytes, PLAIN_TILE_BYTES)
+        offsets = np.arange(0, size_bytes, most_bytes)
         tiles = np.zeros(len(offsets), TILE)
         tiles["offset"], tiles["rows"] = offsets, 1
-        tiles["row_bytes"] = np.minimum(size_bytes - offsets, PLAIN_TILE_BYTES)
+        tiles["row_bytes"] = np.minimum(size_bytes - offsets, most_bytes)
         tiles["workgroup"] = count + np.arange(len(tiles))
         count += len(tiles)
         chunks.append(tiles)

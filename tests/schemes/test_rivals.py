@@ -4,17 +4,27 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from overlapping import ADDING_SWITCH, audited, plan_of, span_us, time_us, traffic
+from overlapping import (
+    ADDING_SWITCH,
+    BALANCED,
+    SLOW_LINK,
+    TINY,
+    audited,
+    plan_of,
+    span_us,
+    time_us,
+    traffic,
+)
 
 from archmodel import engine, replay
 from archmodel.errors import InputError, NotApplicableError
 from archmodel.machine import load_machine
+from archmodel.plan import Op
 from archmodel.schemes import SCHEMES, build_plan, mc2
 from archmodel.schemes.job import Job
 from archmodel.workloads.gemm import gemm_trace
 
 RS, AG = "reduce-scatter", "all-gather"
-BALANCED = {"shape": (1024, 256, 256), "tile": (64, 128, 64)}
 
 
 def test_a_copy_engine_beats_a_kernel_most_beside_a_compute_bound_gemm():
@@ -24,7 +34,7 @@ def test_a_copy_engine_beats_a_kernel_most_beside_a_compute_bound_gemm():
             time_us(
                 scheme,
                 collective=AG,
-                keys=keys | {"link.gb_per_s": 10},
+                keys=keys | {"link.gb_per_s": 30},
                 independent=True,
                 **BALANCED,
             )
@@ -51,33 +61,44 @@ def test_on_an_a100_8_units_starve_the_collective_and_24_slow_the_gemm():
 
 
 def test_a_few_chunks_win_and_too_many_lose_to_serial():
-    keys = {"compute.launch_ns": 3000, "compute.units": 8, "collective.channels": 1}
-    keys |= {"link.gb_per_s": 15}
+    keys = {"compute.launch_ns": 3000, "collective.channels": 1}
+    keys |= {"link.gb_per_s": 30, "dram.channels": 16}
     serial_us = time_us("serial", keys=keys, **BALANCED)
     few_us, many_us = (
-        time_us("chunked", keys=keys | {"chunked.chunks": count}, **BALANCED) for count in (2, 16)
+        time_us("chunked", keys=keys | {"chunked.chunks": count}, **BALANCED) for count in (4, 64)
     )
-    assert few_us < serial_us < many_us
+    assert few_us < 0.9 * serial_us
+    assert many_us > 1.5 * serial_us
+
+
+def mc2_job(collective, link_gb_per_s):
+    keys = {"link.gb_per_s": link_gb_per_s, "dram.channels": 16, "cache.size": "512KiB"}
+    trace = gemm_trace(*BALANCED["shape"], gpus=2, tile=BALANCED["tile"])
+    return Job(trace, load_machine(TINY, keys), collective)
 
 
 @pytest.mark.parametrize(
     ("collective", "link_gb_per_s", "short_at"),
-    [("all-reduce", 5, 0), ("all-reduce", 100, -1), (AG, 2, -1), (AG, 100, 0)],
+    [("all-reduce", 15, 0), ("all-reduce", 50, -1), (AG, 7, -1), (AG, 30, 0)],
 )
 def test_the_short_mc2_tile_is_where_the_faster_part_is_exposed(
-    tiny_config, collective, link_gb_per_s, short_at
+    collective, link_gb_per_s, short_at
 ):
-    machine = load_machine(tiny_config, {"link.gb_per_s": link_gb_per_s})
-    job = Job(gemm_trace(2048, 128, 128, gpus=2, tile=(64, 64, 64)), machine, collective)
-    tiles = mc2.tiles(job)
-    reverse = load_machine(machine, {"mc2.tiles": tiles[::-1]})
-    assert (
-        engine.run(mc2.plan(job)).time_us
-        < engine.run(mc2.plan(replace(job, machine=reverse))).time_us
-    )
+    tiles = mc2.tiles(mc2_job(collective, link_gb_per_s))
     short = tiles.pop(short_at)
     assert len(set(tiles)) == 1
     assert short < tiles[0]
+
+
+@pytest.mark.parametrize(("link_gb_per_s", "best"), [(15, 0), (50, 1)])
+def test_the_short_mc2_tile_is_slower_at_the_other_end(link_gb_per_s, best):
+    job = mc2_job("all-reduce", link_gb_per_s)
+    machines = (
+        load_machine(job.machine, {"mc2.tiles": tiles})
+        for tiles in ([256, 1280, 1280, 1280], [1280, 1280, 1280, 256])
+    )
+    times_us = [engine.run(mc2.plan(replace(job, machine=m))).time_us for m in machines]
+    assert times_us[best] < 0.97 * times_us[1 - best]
 
 
 def test_the_mc2_rule_gives_the_guides_tiles():
@@ -95,15 +116,33 @@ def test_mc2_multiplies_its_own_shard_before_anything_arrives():
 
 @pytest.mark.parametrize("scheme", ["t3", "fused", "mc2", "copy-engine"])
 def test_workgroups_start_as_their_input_lands(scheme):
-    case = {"collective": AG, "keys": {"link.gb_per_s": 12}, **BALANCED}
+    case = {"collective": AG, "keys": SLOW_LINK, **BALANCED}
     assert audited(scheme, **case).time_us < 0.8 * time_us("serial", **case)
+
+
+def test_fused_pays_a_start_up_for_each_shard_that_it_gathers():
+    case = {"collective": AG, **BALANCED}
+    quick, slow = (
+        time_us("fused", keys={"link.gb_per_s": 5, "dma.start_ns": ns}, **case) for ns in (0, 9000)
+    )
+    assert slow - quick == pytest.approx(3 * 9, abs=3)
+
+
+def test_making_chunks_side_by_side_keeps_the_operands_in_the_cache():
+    def gemm_read_bytes(scheme):
+        # A group of 8 rows of tiles fits the cache; one from each of 7 chunks would not.
+        keys = {"link.topology": "mesh", "cache.size": "256KiB"}
+        outcome = engine.run(plan_of(scheme, (2048, 512, 256), 8, RS, keys))
+        return outcome.gpus[0].dram_bytes[outcome.sources.index("gemm"), Op.READ]
+
+    assert gemm_read_bytes("fused") < 1.3 * gemm_read_bytes("serial")
 
 
 def test_in_switch_reduction_cuts_link_bytes_and_hides_nothing():
     plan = plan_of("in-switch", gpus=8)
     outcome, ring = engine.run(plan), audited("serial", gpus=8, keys=ADDING_SWITCH)
     assert traffic(outcome)["sent"] * 14 == traffic(ring)["sent"] * 9
-    assert span_us(plan, outcome, RS)[0] >= span_us(plan, outcome, "gemm")[1]
+    assert span_us(plan, outcome, "all-reduce")[0] >= span_us(plan, outcome, "gemm")[1]
 
 
 @pytest.mark.parametrize("scheme", ["serial", "t3"])
@@ -133,6 +172,13 @@ def test_an_independent_collective_ends_with_the_later_of_the_two():
     assert gemm[0] < 1 > moving[0]
     assert max(gemm[1], span_us(plan, outcome, AG)[1]) <= outcome.time_us
     assert outcome.time_us < 0.7 * time_us("serial", **case)
+
+
+@pytest.mark.parametrize("preset", ["t3-paper", "a100", "h100", "mi300x", "ascend-910b"])
+def test_every_scheme_passes_the_audit_on_the_presets(preset):
+    result = replay(gemm="1024x256x64", gpus=8, config=preset, schemes="all", audit=True, jobs=1)
+    assert not result.failures
+    assert list(result.provenance["skipped"]) == ([] if preset == "h100" else ["in-switch"])
 
 
 def test_all_lists_what_it_skips_and_accounts_for_each_units_time(tiny_config):

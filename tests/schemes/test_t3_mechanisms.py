@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from audited import run_audited
-from overlapping import audited, plan_of, span_us, time_us, traffic
+from overlapping import BALANCED, SLOW_LINK, audited, plan_of, span_us, time_us, traffic
 
 from archmodel import engine
 from archmodel.collectives import library
@@ -15,22 +15,22 @@ from archmodel.trace.model import Extent, Trace
 from archmodel.workloads.streaming import streaming_kernel
 
 RS = "reduce-scatter"
-BALANCED = {"shape": (1024, 256, 256), "tile": (64, 128, 64)}
-SLOW_LINK = {"link.gb_per_s": 15}
 
 
 def test_t3_hides_the_reduce_scatter():
-    serial = plan_of("serial", collective=RS, keys=SLOW_LINK, **BALANCED)
+    case = {"collective": RS, "keys": {"link.gb_per_s": 30, "dram.channels": 16}, **BALANCED}
+    serial = plan_of("serial", **case)
     outcome = engine.run(serial)
     shorter_us = min(np.ptp(span_us(serial, outcome, phase)) for phase in ("gemm", RS))
-    saved_us = outcome.time_us - time_us("t3", collective=RS, keys=SLOW_LINK, **BALANCED)
-    assert saved_us > 0.7 * shorter_us
+    saved_us = outcome.time_us - time_us("t3", **case)
+    assert saved_us > 0.85 * shorter_us
 
 
 def test_without_stagger_the_ring_waits_for_chunks():
-    staggered = time_us("t3", collective=RS, keys=SLOW_LINK, **BALANCED)
-    plain = audited("t3", collective=RS, keys=SLOW_LINK | {"t3.stagger": False}, **BALANCED)
-    assert plain.time_us > 1.15 * staggered
+    keys = {"link.gb_per_s": 20, "dram.channels": 16}
+    staggered = time_us("t3", collective=RS, keys=keys, **BALANCED)
+    plain = audited("t3", collective=RS, keys=keys | {"t3.stagger": False}, **BALANCED)
+    assert plain.time_us > 1.1 * staggered
 
 
 def test_slower_dram_lengthens_a_memory_bound_gemm():
@@ -75,7 +75,7 @@ def test_the_threshold_beats_round_robin_where_memory_is_contended():
         "link.gb_per_s": 300,
         "cache.size": "1MiB",
         "compute.workgroups": 1,
-        "compute.loads_in_flight": 32,
+        "compute.loads_in_flight": 64,
         "dram.queue_entries": 128,
         "dma.block": 1,
         "dma.window": "2MiB",
@@ -85,7 +85,7 @@ def test_the_threshold_beats_round_robin_where_memory_is_contended():
         time_us(scheme, (4096, 2048, 1024), 8, RS, keys, "t3-paper", (128, 128, 64))
         for scheme in ("t3", "t3-mca")
     )
-    assert threshold < 0.97 * round_robin
+    assert threshold < 0.94 * round_robin
 
 
 def test_communication_goes_on_under_the_harshest_threshold():

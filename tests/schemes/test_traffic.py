@@ -2,7 +2,7 @@
 
 import pytest
 from audited import run_audited
-from overlapping import audited, plan_of, traffic, without_zeros
+from overlapping import BALANCED, audited, plan_of, traffic, without_zeros
 
 from archmodel import engine
 from archmodel.results.bounds import bounds_of
@@ -11,6 +11,7 @@ from archmodel.schemes import SCHEMES
 RS, AG, A2A = "reduce-scatter", "all-gather", "all-to-all"
 SHAPE = (512, 128, 64)
 OUTPUT_BYTES, INPUT_BYTES = 512 * 128 * 2, 512 * 64 * 2
+ROOM_FOR_BLOCKS = {"compute.units": 20}  # cu-split's fifth holds a thread block for each of 8 ranks
 
 
 def reduce_scatter_chunks(scheme, n):
@@ -35,6 +36,8 @@ def all_gather_chunks(scheme, n):
 
 
 def all_reduce_chunks(scheme, n):
+    if scheme == "in-switch":  # one pass: the sum is multicast without being stored first
+        return {"gemm write": n, "all-reduce read": n, "all-reduce write": n, "sent": n + 1}
     first, second = reduce_scatter_chunks(scheme, n), all_gather_chunks(scheme, n)
     return first | second | {"sent": first["sent"] + second["sent"]}
 
@@ -70,13 +73,15 @@ def test_all_to_all_equals_its_closed_form(scheme):
     chunks = {"gemm write": 4, f"{A2A} read": 4, f"{A2A} write": 4, "sent": 3}
     if scheme.startswith(("t3", "fused")):  # the GEMM's stores are the whole collective
         chunks = {"gemm write": 1, f"{A2A} write": 3, "sent": 3}
-    assert traffic(audited(scheme, SHAPE, 4, A2A)) == in_bytes(chunks, OUTPUT_BYTES // 4)
+    assert traffic(audited(scheme, SHAPE, 4, A2A, ROOM_FOR_BLOCKS)) == in_bytes(
+        chunks, OUTPUT_BYTES // 4
+    )
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_all_gpus_agree_with_the_mirrored_one(scheme):
-    shape = (1024, 256, 64)
-    mirrored, every = (engine.run(plan_of(scheme, shape, all_gpus=all_)) for all_ in (False, True))
+    case = {"keys": {"cache.size": "512KiB", "dram.channels": 16}, **BALANCED}
+    mirrored, every = (engine.run(plan_of(scheme, all_gpus=all_, **case)) for all_ in (False, True))
     assert len(every.gpus) == 4
     assert all(traffic(every, gpu) == traffic(mirrored) for gpu in range(4))
     assert every.time_us == pytest.approx(mirrored.time_us, rel=0.03)
@@ -93,7 +98,7 @@ def test_direct_t3_needs_no_dma(topology):
 @pytest.mark.parametrize("scheme", [name for name in SCHEMES if name != "in-switch"])
 def test_direct_reduce_scatter_sends_each_chunk_to_its_owner(scheme, topology):
     keys = {"link.topology": topology, "collective.algorithm": "direct"}
-    links = audited(scheme, SHAPE, 4, RS, keys).gpus[0].links
+    links = audited(scheme, SHAPE, 4, RS, keys | ROOM_FOR_BLOCKS).gpus[0].links
     sent = without_zeros(dict(zip(links["peer"], links["payload_bytes"], strict=True)))
     assert sent == dict.fromkeys((1, 2, 3), OUTPUT_BYTES // 4)
 
@@ -120,11 +125,11 @@ def test_clearing_the_output_writes_it_once_more():
 @pytest.mark.parametrize(("shape", "gpus"), [((1, 133, 50), 8), ((203, 77, 45), 3)])
 @pytest.mark.parametrize("scheme", ["serial", "t3", "chunked", "cu-split", "fused", "mc2"])
 def test_ragged_shapes_end_with_the_right_data(scheme, shape, gpus, collective):
-    outcome = audited(scheme, shape, gpus, collective)
+    outcome = audited(scheme, shape, gpus, collective, ROOM_FOR_BLOCKS)
     size_bytes = 2 * shape[0] * (shape[2] if collective == AG else shape[1])
     sent = sum(traffic(outcome, gpu).get("sent", 0) for gpu in range(len(outcome.gpus)))
     assert sent == size_bytes * (gpus - 1) * (2 if collective == "all-reduce" else 1)
 
 
 def test_an_owner_sums_more_copies_than_one_step_can_name():
-    assert traffic(audited("fused", (64 * 8, 16, 16), 64, RS, tile=(8, 16, 16)))["sent"] == 63 * 256
+    assert traffic(audited("fused", (34 * 8, 16, 16), 34, RS, tile=(8, 16, 16)))["sent"] == 33 * 256

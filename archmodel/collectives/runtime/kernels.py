@@ -315,8 +315,8 @@ class _BlockWriter:
                 polls.append(Wait(self.incoming.flags(run), run.piece_bytes, counter_stride=1))
             if index == 0:
                 self.task.step(waits=waits + polls, delay_ns=kernel.costs.step_ns)
-                if not self.flagged:
-                    self.task.step(sync=True)  # no load passes Simple's barrier
+                if staged_in and self.incoming.pulled:
+                    self.task.step(sync=True)  # or reads over the link would hide the handshake
             if not stores:
                 continue
             sums = sum(1 << bit for bit, load in enumerate(loads) if not load.overhead)

@@ -1,4 +1,7 @@
-"""Seeded random machines and workloads. Run as a program, it prints a digest for each seed."""
+"""Seeded random machines and workloads.
+
+`python tests/random_cases.py SCALE SEED...` audits and checks each, and prints its tables' digest.
+"""
 
 import hashlib
 import math
@@ -11,6 +14,7 @@ from archmodel.errors import NotApplicableError
 from archmodel.schemes import SCHEMES
 
 TINY = Path(__file__).parent / "tiny.toml"
+KINDS = (*SCHEMES, "collective", "matmul")
 COLLECTIVES = ("all-reduce", "reduce-scatter", "all-gather", "all-to-all")
 TIMING_RANGES = {
     **dict.fromkeys(("cl", "rcd_rd", "rcd_wr", "rp", "wr"), (1, 16)),
@@ -110,7 +114,7 @@ def case(rng, seed, scale):
     """A public function and its arguments. Seeds take the schemes and the commands in turn."""
     gpus = rng.choice([2, 3, 4, 8])
     common = {"gpus": gpus, "config": TINY, "overrides": machine_keys(rng, gpus)}
-    kind = (*SCHEMES, "collective", "matmul")[seed % (len(SCHEMES) + 2)]
+    kind = KINDS[seed % len(KINDS)]
     shape = [rng.choice([1, 32, 64, rng.randint(1, 100)]) * scale for _ in "mnk"]
     if rng.random() < 0.5:  # whole tiles for each GPU, so that one can mirror the rest
         shape[:2] = 32 * gpus, 32 * scale
@@ -130,13 +134,15 @@ def case(rng, seed, scale):
     }
 
 
-def run_case(seed, scale=3, **options):
-    """The first case of this seed to which its scheme applies."""
+def run_case(seed, scale, **options):
+    """Run and check the first case of this seed to which its scheme applies."""
     rng = random.Random(seed)
     for _ in range(100):
         function, arguments = case(rng, seed, scale)
         try:
-            return function(**arguments, **options)
+            result = function(**arguments, **options)
+            check(result)
+            return result
         except NotApplicableError:
             continue
         except Exception as error:
@@ -148,7 +154,6 @@ def run_case(seed, scale=3, **options):
 def check(result):
     """What must hold of every run."""
     assert not result.failures, result.failures
-    assert (result.audit["commands"] > 0).all()
     dram = result.provenance["config"]["dram"]
     for row in result.summary.itertuples():
         traffic, channels, timeline, bounds = (
@@ -181,5 +186,5 @@ if __name__ == "__main__":
     scale, *seeds = map(int, sys.argv[1:])
     for seed in seeds:
         result = run_case(seed, scale, audit=True, jobs=1)
-        check(result)
-        print(digest(result))
+        assert result.audit["commands"].all()
+        print(seed, digest(result))

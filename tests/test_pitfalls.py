@@ -44,7 +44,9 @@ def sweep(machine, bursts):
 
 def column_commands(log):
     own = log[log["column"] >= 0]
-    return [(COMMAND_NAMES[kind], address) for kind, address in own[["command", "address"]].tolist()]
+    return [
+        (COMMAND_NAMES[kind], address) for kind, address in own[["command", "address"]].tolist()
+    ]
 
 
 @pytest.mark.parametrize("preset", preset_names())

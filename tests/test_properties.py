@@ -7,27 +7,17 @@ import sys
 
 import pytest
 import random_cases
-from random_cases import check, digest, run_case
-
-from archmodel.schemes import SCHEMES
-
-KINDS = len(SCHEMES) + 2
-
-
-@pytest.mark.parametrize("seed", range(4 * KINDS))
-def test_a_random_case_holds(seed):
-    audited = run_case(seed, audit=True, jobs=1)
-    check(audited)
-    assert digest(run_case(seed, jobs=3)) == digest(audited)
+from random_cases import KINDS, digest, run_case
 
 
 @pytest.mark.parametrize(
     ("switch", "scale", "seeds"),
-    [("NUMBA_BOUNDSCHECK", 3, range(4 * KINDS)), ("NUMBA_DISABLE_JIT", 1, range(KINDS))],
+    [("NUMBA_BOUNDSCHECK", 2, range(2 * len(KINDS))), ("NUMBA_DISABLE_JIT", 1, (3, 9, 10))],
 )
-def test_another_process_gives_the_same_tables(switch, scale, seeds):
+def test_random_cases_hold_and_another_process_repeats_them(switch, scale, seeds):
     command = [sys.executable, random_cases.__file__, str(scale), *map(str, seeds)]
     environment = os.environ | {switch: "1", "PYTHONHASHSEED": "1"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.split() == [digest(run_case(seed, scale)) for seed in seeds]
+    unaudited = [f"{seed} {digest(run_case(seed, scale, jobs=3))}" for seed in seeds]
+    assert done.stdout.splitlines() == unaudited

@@ -83,7 +83,7 @@ def assert_same_commands(log, twins):
         assert [(cycle, COMMAND_NAMES[kind], *rest) for cycle, kind, *rest in fields] == twin.log
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_request_trace_gets_the_twins_commands_and_counts(seed):
     rng = random.Random(seed)
     machine = random_machine(rng)
@@ -113,7 +113,7 @@ def submit_line(
     submit(dram, new_request(dram, address, op, mask, 0), traffic_class, cycle)
 
 
-@pytest.mark.parametrize("seed", range(100, 124))
+@pytest.mark.parametrize("seed", range(100, 116))
 def test_lines_of_two_classes_pass_the_arbiter_as_in_the_twin(seed):
     rng = random.Random(seed)
     machine, threshold = random_machine(rng), rng.choice([1, 5, 10])

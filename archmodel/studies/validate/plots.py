@@ -97,4 +97,6 @@ def _draw_errors(axes: Axes, comparison: Comparison) -> None:
         axes.plot(baseline, place, "x", color="grey", label=comparison.baseline)
     axes.set_yticks(place, [point.case for point in points], fontsize=min(9, 200 / len(points)))
     axes.invert_yaxis()
+    left, right = axes.get_xlim()
+    axes.set_xlim(min(left, -1), max(right, 1))  # or exact points would get a scale of 1e-17
     axes.set_xlabel(f"error in {comparison.unit}, %")

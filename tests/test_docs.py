@@ -11,7 +11,7 @@ from archmodel.cli import COMMANDS, main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXECUTED = [page for page in PAGES if "\n<!-- executed -->\n" in page.read_text()]
+EXECUTED = [page for page in PAGES if "<!-- executed -->" in page.read_text().splitlines()]
 BLOCK = re.compile(r"(<!-- not run -->\s*)?^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 FILE_NAME = re.compile(r"# ([\w-]+\.\w+)\n")
 PROGRAMS = ("archmodel", "scripts/run")

@@ -17,6 +17,9 @@ FORMATS = {
     "ramulator2": ("LD {:#x}\n", "ST {:#x}\n"),
 }
 _READ, _WRITE, _UPDATE = (COMMAND_NAMES.index(name) for name in ("RD", "WR", "UPD"))
+_FIELDS = ("command", "address", "cycle")
+_BURST = np.dtype([(name, np.int64) for name in _FIELDS])
+_HELD_BURSTS = 1 << 16  # channels run a little ahead of each other, so a batch's end must wait
 
 
 @contextmanager
@@ -31,19 +34,26 @@ def request_export(
     if format not in FORMATS:
         raise InputError(f"unknown export format {format!r}{did_you_mean(format, FORMATS)}")
     line_of = [template.format for template in FORMATS[format]]
-    updates = 0
+    updates, held = 0, np.empty(0, _BURST)
+
+    def lines(bursts: NDArray[np.void]) -> str:
+        columns = (bursts["command"] != _READ, bursts["address"], bursts["cycle"])
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        return "".join([line_of[writes](address, at) for writes, address, at in rows])
+
     with atomic_text(path) as file:
 
         def write(commands: NDArray[np.void]) -> None:
-            nonlocal updates
+            nonlocal updates, held
             moves_data = np.isin(commands["command"], (_READ, _WRITE, _UPDATE))
-            bursts = commands[moves_data & (commands["gpu"] == 0)]
+            new = commands[list(_FIELDS)][moves_data & (commands["gpu"] == 0)].astype(_BURST)
+            updates += int((new["command"] == _UPDATE).sum())
+            bursts = np.concatenate([held, new])
             bursts = bursts[np.argsort(bursts["cycle"], kind="stable")]
-            updates += int((bursts["command"] == _UPDATE).sum())
-            columns = (bursts["command"] != _READ, bursts["address"], bursts["cycle"])
-            rows = zip(*(column.tolist() for column in columns), strict=True)
-            file.write("".join([line_of[writes](address, at) for writes, address, at in rows]))
+            file.write(lines(bursts[:-_HELD_BURSTS]))
+            held = bursts[-_HELD_BURSTS:]
 
         yield write
+        file.write(lines(held))
     if updates:
         warn(f"{path}: {format} has no op-and-store, so {updates:,} updates are written as writes")

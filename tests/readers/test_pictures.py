@@ -193,6 +193,9 @@ def test_an_exported_run_reads_back_with_the_same_counts(tiny_config, tmp_path, 
         first = archmodel.replay(
             **JOB, config=tiny_config, schemes="t3", export=path, export_format=format
         )
+    if format == "dramsim3":
+        cycles = np.loadtxt(path, int, usecols=2)
+        assert (np.diff(cycles) >= 0).all()
     again = archmodel.replay(path, config=tiny_config)
     assert again.provenance["trace"]["format"] == format
     assert again.summary.dram_requests[0] == first.summary.dram_requests[0]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import matplotlib
 import matplotlib.figure
 from matplotlib.artist import Artist
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
 
 from archmodel.results.result import Result
@@ -95,7 +96,7 @@ class Figure(matplotlib.figure.Figure):
 
 
 def new_figure(height_inches: float) -> Figure:
-    return Figure(figsize=(WIDTH_INCHES, height_inches), layout="constrained")
+    return Figure(figsize=(WIDTH_INCHES, height_inches), layout=ConstrainedLayoutEngine(w_pad=0.08))
 
 
 def plain(label: str) -> str:

@@ -90,15 +90,14 @@ def test_the_short_mc2_tile_is_where_the_faster_part_is_exposed(
     assert short < tiles[0]
 
 
-@pytest.mark.parametrize(("link_gb_per_s", "best"), [(15, 0), (50, 1)])
+@pytest.mark.parametrize(("link_gb_per_s", "best"), [(8, 0), (80, 1)])
 def test_the_short_mc2_tile_is_slower_at_the_other_end(link_gb_per_s, best):
     job = mc2_job("all-reduce", link_gb_per_s)
     machines = (
-        load_machine(job.machine, {"mc2.tiles": tiles})
-        for tiles in ([256, 1280, 1280, 1280], [1280, 1280, 1280, 256])
+        load_machine(job.machine, {"mc2.tiles": tiles}) for tiles in ([1024, 3072], [3072, 1024])
     )
     times_us = [engine.run(mc2.plan(replace(job, machine=m))).time_us for m in machines]
-    assert times_us[best] < 0.97 * times_us[1 - best]
+    assert times_us[best] < 0.94 * times_us[1 - best]
 
 
 def test_the_mc2_rule_gives_the_guides_tiles():

@@ -18,9 +18,13 @@ from numpy.typing import NDArray
 
 import archmodel
 from archmodel import engine
+from archmodel.collectives.program import ALL_REDUCE
+from archmodel.schemes import build_plan, default_schemes
+from archmodel.studies.replay import find_trace
 from archmodel.studies.simulate import available_cores
 from archmodel.studies.validate.dram import channel
 from archmodel.studies.validate.patterns import BURST_BYTES, paced_reads, pattern
+from archmodel.trace.hdf5 import read_trace
 
 HEADLINE = "fc2_8way.h5"
 PARTS = ("controller", "machine", "commands", "growth")
@@ -85,12 +89,15 @@ def controller(peers: Peers, rounds: int) -> None:
 
 
 def whole_machine(peers: Peers, rounds: int) -> None:
-    def rate(jobs: int) -> float:
-        clock = time.process_time if jobs == 1 else time.perf_counter
+    trace, machine = read_trace(find_trace(HEADLINE)), archmodel.load_machine()
+    plans = [build_plan(name, trace, machine, ALL_REDUCE) for name in default_schemes(ALL_REDUCE)]
+
+    def rate(cores: int) -> float:
+        clock = time.process_time if cores == 1 else time.perf_counter
         began = clock()
-        result = archmodel.replay(HEADLINE, jobs=jobs)
-        bursts = result.dram[["reads", "writes", "updates"]].to_numpy().sum()
-        return float(bursts / (clock() - began))
+        with ThreadPoolExecutor(1 if cores == 1 else len(plans)) as pool:
+            dram_bytes = sum(run.gpus[0].dram_bytes.sum() for run in pool.map(engine.run, plans))
+        return float(dram_bytes / machine.dram.burst_bytes / (clock() - began))
 
     archmodel.replay(gemm="64x64x64")  # loads the engine
     rates: Rates = {str(jobs): partial(rate, jobs) for jobs in sorted({1, available_cores()})}

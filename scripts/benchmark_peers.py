@@ -122,6 +122,6 @@ def ramulator(
     spec["column"] = 2 * dram.row_bytes // dram.burst_bytes
     arguments = [str(at / "trace"), str(dram.channels), json.dumps(spec)]
     printed = subprocess.check_output(
-        [sys.executable, "-c", _RAMULATOR_RUN, *arguments], cwd=folder
+        [sys.executable, "-c", _RAMULATOR_RUN, *arguments], cwd=folder, stderr=subprocess.STDOUT
     )
     return len(requests) / float(printed.split()[-1])

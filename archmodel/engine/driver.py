@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
-from archmodel.engine.dram.feed import Feed, feed_requests
+from archmodel.engine.dram.feed import Arrival, Feed, feed_requests
 from archmodel.engine.dram.state import make_controllers, make_room_for_requests
 from archmodel.engine.jit import Arena
 from archmodel.engine.logs import Listener, empty_logs, make_logs
@@ -21,8 +21,9 @@ from archmodel.machine.model import Machine
 from archmodel.plan.checks import check_plan
 from archmodel.plan.model import Plan
 from archmodel.plan.outcome import Outcome
+from archmodel.trace.requests import REQUEST
 
-FEED_REQUESTS = 1 << 18
+FEED_REQUESTS = 1 << 14
 
 
 def _stop_if(cancel: threading.Event | None) -> None:
@@ -124,8 +125,7 @@ def run_requests(
     arena = Arena()
     logs = make_logs(arena, on_commands, None)
     dram = make_controllers(arena, machine, sources=1, request_bursts=1, logs=logs)
-    columns = {name: arena.rows(int, FEED_REQUESTS) for name in ("address", "op", "cycle")}
-    feed = Feed(**columns)
+    feed = Feed(requests=arena.rows(Arrival, FEED_REQUESTS))
     feed_requests(dram, feed)  # compiles, if need be, before the clock starts
 
     def play(requests: NDArray[np.void] | None) -> float:
@@ -133,8 +133,7 @@ def run_requests(
         feed.position, feed.count, feed.ended = 0, 0, requests is None
         if requests is not None:
             feed.count = len(requests)
-            for name, rows in columns.items():
-                rows.array[: len(requests)] = requests[name]
+            feed.requests.array.view(REQUEST)[: len(requests)] = requests
         while True:
             feed_requests(dram, feed)
             done = feed.position == feed.count and not dram.logs.full

@@ -6,9 +6,8 @@ from archmodel.engine.dram.commands import (
     issue_column_command,
     issue_row_command,
     move_origin,
-    pick_column_command,
-    pick_row_command,
 )
+from archmodel.engine.dram.offers import pick_column_command, pick_row_command
 from archmodel.engine.dram.queues import READS, WRITES
 from archmodel.engine.dram.refresh import (
     REFRESH,
@@ -42,14 +41,18 @@ def run_channel(dram: Controllers, channel: Channel, end_cycle: int, until_dry: 
             move_origin(channel)
         if cycle == channel.refresh_cycle:
             start_refresh(dram, channel, end_cycle)
-        elif cycle == channel.column_cycle:
+            continue
+        if cycle == channel.column_cycle:
             issue_column_command(dram, channel)
             plan_admission(dram, channel)
-        elif cycle != channel.row_cycle:
+            if channel.row_stale:
+                continue
+        if cycle == channel.row_cycle:
+            if channel.row_key == REFRESH:
+                issue_refresh_command(dram, channel)
+            else:
+                issue_row_command(dram, channel)
+        if cycle == channel.ask_cycle:
             admit(dram, channel)
-        elif channel.row_key == REFRESH:
-            issue_refresh_command(dram, channel)
-        else:
-            issue_row_command(dram, channel)
     busy = channel.queued[READS] + channel.queued[WRITES] > 0
     dram.due_cycle[channel.number] = cycle if busy else channel.ask_cycle

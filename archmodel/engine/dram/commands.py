@@ -1,6 +1,7 @@
-"""Pick and issue commands. Row and column commands have a bus each."""
+"""Issue a command: apply its timing rules, and count it."""
 
-from archmodel.engine.dram.queues import bank_of, choose_request, command_of, dequeue_burst
+from archmodel.engine.dram.offers import bank_of, command_of
+from archmodel.engine.dram.queues import choose_request, dequeue_burst
 from archmodel.engine.dram.state import CLOSED, OPS, Channel, Controllers
 from archmodel.engine.dram.timing import Command
 from archmodel.engine.jit import (
@@ -9,13 +10,10 @@ from archmodel.engine.jit import (
     kernel,
     lowest_bit,
     raise_all,
-    without_lowest_bit,
 )
-from archmodel.engine.lists import NEVER
 from archmodel.engine.logs import next_command_event, next_data_event
 from archmodel.plan.tables import NONE, Op
 
-_DELAY_SHIFT = 44  # leaves 35 bits for a request's age
 ORIGIN_REACH_CYCLES = 1 << 30
 
 
@@ -31,40 +29,6 @@ def move_origin(channel: Channel) -> None:
         for number in range(len(channel.banks)):
             bank = channel.banks[number]
             bank.ready[command] = max(bank.ready[command] - cycles, 0)
-
-
-@inline
-def delay_cycles(dram: Controllers, channel: Channel, number: int, command: int) -> int:
-    """How long this bank must still wait for this command."""
-    shared = max(channel.groups[number & dram.group_mask].ready[command], channel.ready[command])
-    ready = max(channel.banks[number].ready[command], shared)
-    return max(ready - (channel.cycle - channel.origin_cycle), 0)
-
-
-@inline
-def _earliest(dram: Controllers, channel: Channel, banks: int) -> int:
-    """The least delay and then key of these banks' commands, packed so that no branch is needed."""
-    best = NEVER
-    while banks:
-        number = lowest_bit(banks)
-        key = channel.banks[number].key
-        best = min(best, delay_cycles(dram, channel, number, command_of(key)) << _DELAY_SHIFT | key)
-        banks = without_lowest_bit(banks)
-    return best
-
-
-@inline
-def pick_column_command(dram: Controllers, channel: Channel) -> None:
-    best = channel.column_key = _earliest(dram, channel, channel.column_banks)
-    channel.column_cycle = NEVER if best == NEVER else channel.cycle + (best >> _DELAY_SHIFT)
-    channel.column_stale = False
-
-
-@inline
-def pick_row_command(dram: Controllers, channel: Channel) -> None:
-    best = channel.row_key = _earliest(dram, channel, channel.row_banks)
-    channel.row_cycle = NEVER if best == NEVER else channel.cycle + (best >> _DELAY_SHIFT)
-    channel.row_stale = False
 
 
 @kernel

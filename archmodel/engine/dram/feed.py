@@ -6,13 +6,19 @@ from archmodel.engine.dram.state import Controllers
 from archmodel.engine.jit import Rows, Struct, entry, kernel
 from archmodel.engine.lists import NEVER, is_short
 
-BLOCK_REQUESTS = 2048  # submitted at a time: few enough to stay in the host's cache
+BLOCK_REQUESTS = 256  # submitted at a time: few enough to stay in the host's cache
+
+
+class Arrival(Struct):
+    """A row of `trace.requests.REQUEST`."""
+
+    address: int
+    op: int
+    cycle: int
 
 
 class Feed(Struct):
-    address: Rows[int]
-    op: Rows[int]
-    cycle: Rows[int]
+    requests: Rows[Arrival]
     count: int
     position: int
     ended: bool  # no request follows these, so the channels may drain
@@ -36,8 +42,9 @@ def feed_requests(dram: Controllers, feed: Feed) -> None:
             break
         end = min(feed.position + BLOCK_REQUESTS, feed.count)
         for index in range(feed.position, end):
-            item = new_request(dram, feed.address[index] >> shift << shift, feed.op[index], 1, 0)
-            submit(dram, item, 0, feed.cycle[index])
+            arrival = feed.requests[index]
+            item = new_request(dram, arrival.address >> shift << shift, arrival.op, 1, 0)
+            submit(dram, item, 0, arrival.cycle)
         feed.position = end
     if feed.ended and feed.position == feed.count:
         _drain(dram)

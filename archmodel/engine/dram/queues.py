@@ -1,5 +1,6 @@
 """A channel's bank queues: which request each bank serves next, and in which direction."""
 
+from archmodel.engine.dram.offers import make_key, offer_column_command, offer_row_command, withdraw
 from archmodel.engine.dram.state import CLOSED, Channel, Controllers, Request
 from archmodel.engine.dram.timing import Command
 from archmodel.engine.jit import inline, kernel, lowest_bit, without_lowest_bit
@@ -7,33 +8,14 @@ from archmodel.engine.lists import give_back, push, remove
 from archmodel.plan.tables import Op
 
 READS, WRITES = 0, 1
-BANK_BITS, COMMAND_BITS = 6, 3
-
-
-@inline
-def make_key(age: int, command: int, bank: int) -> int:
-    return (age << COMMAND_BITS | command) << BANK_BITS | bank
-
-
-@inline
-def bank_of(key: int) -> int:
-    return key & ((1 << BANK_BITS) - 1)
-
-
-@inline
-def command_of(key: int) -> int:
-    return key >> BANK_BITS & ((1 << COMMAND_BITS) - 1)
 
 
 @inline
 def choose_request(dram: Controllers, channel: Channel, number: int) -> None:
     """First ready, first come: the oldest row hit, unless too many have passed the oldest."""
-    bank, bit = channel.banks[number], 1 << number
-    channel.column_stale |= channel.column_banks & bit != 0
-    channel.row_stale |= channel.row_banks & bit != 0
-    channel.column_banks &= ~bit
-    channel.row_banks &= ~bit
-    if channel.refreshing_banks & bit:
+    bank = channel.banks[number]
+    withdraw(channel, number)
+    if channel.refreshing_banks >> number & 1:
         return
 
     oldest, item = 0, bank.queues[channel.direction].head
@@ -42,9 +24,8 @@ def choose_request(dram: Controllers, channel: Channel, number: int) -> None:
         if not request.blockers:
             if request.place.row == bank.open_row:
                 bank.request = item
-                bank.key = make_key(request.age, Command.RD + request.op, number)
-                channel.column_banks |= bit
-                channel.column_stale = True
+                key = make_key(request.age, Command.RD + request.op, number)
+                offer_column_command(dram, channel, number, key)
                 return
             if not oldest:
                 oldest = item
@@ -52,11 +33,10 @@ def choose_request(dram: Controllers, channel: Channel, number: int) -> None:
                     break
         item = dram.request_lists.next[item]
     if oldest:
-        command = Command.ACT if bank.open_row == CLOSED else Command.PRE
         bank.request = oldest
-        bank.key = make_key(dram.requests[oldest].age, command, number)
-        channel.row_banks |= bit
-        channel.row_stale = True
+        command = Command.ACT if bank.open_row == CLOSED else Command.PRE
+        key = make_key(dram.requests[oldest].age, command, number)
+        offer_row_command(dram, channel, number, key)
 
 
 @kernel
@@ -117,7 +97,11 @@ def enqueue(dram: Controllers, channel: Channel, item: int) -> None:
     push(dram.request_lists, bank.queues[direction], item)
     channel.queued[direction] += request.bursts
     channel.busy_banks[direction] |= 1 << number
-    if direction == channel.direction and not channel.column_banks >> number & 1:
+    # The newest request can only fill a gap, or pass a row command as a hit.
+    offering = channel.column_banks | (
+        channel.row_banks if request.place.row != bank.open_row else 0
+    )
+    if direction == channel.direction and not offering >> number & 1:
         choose_request(dram, channel, number)
     choose_direction(dram, channel)
 

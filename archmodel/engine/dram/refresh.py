@@ -1,6 +1,7 @@
 """Refresh, of all banks at once or of one at a time: hold them, close them, refresh them."""
 
-from archmodel.engine.dram.commands import count_in_activate_window, delay_cycles, issue, precharge
+from archmodel.engine.dram.commands import count_in_activate_window, issue, precharge
+from archmodel.engine.dram.offers import delay_cycles
 from archmodel.engine.dram.queues import choose_requests
 from archmodel.engine.dram.state import Channel, Controllers
 from archmodel.engine.dram.timing import Command

@@ -69,6 +69,7 @@ def rules(dram: Dram) -> list[Rule]:
 def make_gaps(arena: Arena, dram: Dram) -> Rows[Gaps]:
     table = arena.rows(Gaps, len(Command))
     for rule in rules(dram):
+        assert (Command.WR in rule.later) == (Command.UPD in rule.later), "see pick_column_command"
         for earlier in rule.earlier:
             gaps = getattr(table[earlier], rule.scope)
             for later in rule.later:

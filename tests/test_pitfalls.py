@@ -166,7 +166,7 @@ def test_more_than_four_gib_of_traffic_is_counted_exactly():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak in Linux's unit")
 def test_llama_70bs_fc2_runs_in_under_one_gib():
-    arguments = "replay --gemm 8192x8192x3584 --gpus 8 --scheme serial".split()
+    arguments = ["replay", "--gemm", "8192x8192x3584", "--gpus", "8", "--scheme", "serial"]
     child = subprocess.Popen([sys.executable, "-m", "archmodel", *arguments])
     _, status, usage = os.wait4(child.pid, 0)
     child.returncode = status

@@ -4,7 +4,6 @@ import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +14,8 @@ from archmodel.files import Block, PathLike, plain_suffix, read_blocks, read_lin
 from archmodel.trace import request_formats as formats
 from archmodel.trace.request_formats import GAP, Format
 from archmodel.trace.request_scan import scan
-from archmodel.trace.requests import MAX_ADDRESS, MAX_MHZ, READ, RECORD, WRITE, RequestTrace
+from archmodel.trace.requests import MAX_ADDRESS, MAX_MHZ, READ, RECORD, WRITE, Memory, RequestTrace
 from archmodel.units import format_size
-
-if TYPE_CHECKING:
-    from archmodel.machine.dram import Dram
 
 Columns = dict[str, NDArray[np.int64]]
 
@@ -32,7 +28,7 @@ _HBM_PSEUDO_CHANNELS, _HBM_GROUPS_PER_STACK = 2, 4
 
 def read_requests(
     path: PathLike,
-    dram: "Dram",
+    dram: Memory,
     *,
     player_mhz: float | None = None,
     request_bytes: int | None = None,
@@ -117,7 +113,7 @@ class _Parser:
     """Turns a block of lines at a time into records."""
 
     def __init__(
-        self, path: PathLike, format: Format, first_line: int, dram: "Dram", request_bytes: int
+        self, path: PathLike, format: Format, first_line: int, dram: Memory, request_bytes: int
     ) -> None:
         self.path, self.format, self.first_line = path, format, first_line
         self.dram, self.request_bytes = dram, request_bytes

@@ -1,7 +1,7 @@
 """A request trace: reads and writes that go straight to the memory controllers."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -30,6 +30,9 @@ class Memory(Protocol):
     def clock_mhz(self) -> float: ...
     @property
     def burst_bytes(self) -> int: ...
+    @property
+    def address_hash(self) -> str: ...
+    def address_fields(self) -> Iterable[tuple[str, int]]: ...
 
 
 class RequestCounts(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from archmodel.machine.section import Section
+from archmodel.machine.section import Section, Size
 from archmodel.units import parse_size
 
 
@@ -53,6 +53,9 @@ class Collective(Section):
     nothing is to be added, and so skips the FIFO."""
     pull: bool = False
     """Whether Simple's FIFO lies at the sender, and the receiver reads it over the link."""
+    pass_size: Size | None = Field(None, ge=512)
+    """Under Simple, the bytes of each source that a block loads and waits for before it stores
+    them and loads more. If not set, its loads run ahead of its stores."""
     fuse_all_reduce: bool = False
     """Whether a ring all-reduce sends each finished sum straight on, rather than running a whole
     reduce-scatter and then an all-gather."""

@@ -91,6 +91,8 @@ class Kernel:
         # As in NCCL, a small buffer takes fewer channels.
         lanes = min(transport.channels // blocks, schedule.chunk_bytes // self.piece_bytes)
         self.lanes = shares(schedule.chunk_bytes, lanes, MIN_LANE_BYTES)
+        if (pass_bytes := self.machine.collective.pass_size) and not has_flags(protocol):
+            self.piece_bytes, self.depth = pass_bytes, 1
         self.slots = block_slots(self.call, blocks * len(self.lanes))
 
         most_chunks = max((step.count for _, step in program.steps()), default=1) or 1
@@ -315,8 +317,6 @@ class _BlockWriter:
                 polls.append(Wait(self.incoming.flags(run), run.piece_bytes, counter_stride=1))
             if index == 0:
                 self.task.step(waits=waits + polls, delay_ns=kernel.costs.step_ns)
-                if staged_in and self.incoming.pulled:
-                    self.task.step(sync=True)  # or reads over the link would hide the handshake
             if not stores:
                 continue
             sums = sum(1 << bit for bit, load in enumerate(loads) if not load.overhead)

@@ -60,10 +60,13 @@ def _keys(
     )
     if protocol != "Simple":
         return [start, rate, step] if protocol == "LL" else [rate, start, step]
+    link = HEADER if "link.gb_per_s" in keep else "link.gb_per_s"
     most_gpus = max(case.gpus for case in cases)
     if most_gpus > (machine.nodes.gpus_per_node or most_gpus):
-        return ["nodes.gb_per_s", start, rate, step]
-    return [HEADER if "link.gb_per_s" in keep else "link.gb_per_s", start, rate, step]
+        link = "nodes.gb_per_s"
+    if machine.collective.pass_size:  # a block's rate then follows from the latencies
+        return [link, start, step]
+    return [link, start, rate, step]
 
 
 def value_of(machine: Machine, key: str) -> float:

@@ -65,6 +65,7 @@ def files(cli):
         ("info", "t3-paper"),
         ("check nope.json", "--update"),
         ("check new.json --update", "--trace or --gemm"),
+        ("check old.h5", "would replace an input"),
         ("reply", "did you mean replay"),
     ],
 )

@@ -82,16 +82,21 @@ def test_progress_shows_on_a_terminal_and_stays_out_of_the_results():
     assert json.loads(run.stdout)["summary"][0]["scheme"] == "serial"
 
 
-def test_a_long_run_says_so_before_it_starts(monkeypatch):
+def test_a_long_run_says_so_before_it_is_even_planned():
     def stop(label, fraction):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(forecast, "LONG_RUN_SECONDS", 0)
     with (
         pytest.warns(ArchmodelWarning, match="will take roughly"),
         pytest.raises(KeyboardInterrupt),
     ):
-        archmodel.replay(gemm="64x64x64", progress=stop)
+        archmodel.replay(gemm="4096x4096x16000000", progress=stop)
+
+
+def test_a_long_run_says_so_once(cli, monkeypatch):
+    monkeypatch.setattr(forecast, "LONG_RUN_SECONDS", 0)
+    run = cli("replay", "--gemm", "256x128x64", "--gpus", 2)
+    assert (run.exit_code, run.stderr.count("will take roughly")) == (0, 1)
 
 
 def test_a_run_past_the_limit_is_refused(cli):

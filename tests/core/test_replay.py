@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import archmodel
+from archmodel.studies import simulate
 
 GEMM = {"gemm": (512, 256, 256), "gpus": 4}
 FLAGS = ("--gemm", "512x256x256", "--gpus", 4)
@@ -79,6 +80,26 @@ def test_json_files_and_python_give_the_same_tables_on_any_number_of_cores(resul
         pd.testing.assert_frame_equal(pd.DataFrame(document[name]), frame, check_exact=True)
     assert saved.provenance["trace"]["hash"] == result.provenance["trace"]["hash"]
     assert saved.provenance["config"]["dram"]["channels"] == 4
+
+
+def test_all_gpus_give_the_same_tables_on_any_number_of_cores(tiny_config, monkeypatch):
+    monkeypatch.setattr(simulate, "available_cores", lambda: 4)
+    one, four = (
+        archmodel.replay(**GEMM, config=tiny_config, schemes="t3-mca", all_gpus=True, jobs=jobs)
+        for jobs in (1, 4)
+    )
+    assert one.dram["gpu"].nunique() == 4
+    for name, frame in one.tables.items():
+        pd.testing.assert_frame_equal(four.tables[name], frame, check_exact=True)
+
+
+def test_independent_work_overlaps_and_ends_when_both_have(tiny_config):
+    result = archmodel.replay(**GEMM, config=tiny_config, schemes="all", independent=True)
+    phases = result.phases.query("scheme == 'copy-engine'").set_index("phase")
+    assert phases.loc["reduce-scatter", "start_us"] < phases.loc["gemm", "end_us"]
+    ends_us = result.phases.groupby("scheme", sort=False)["end_us"].max()
+    assert (result.summary["time_us"].to_numpy() >= ends_us.to_numpy()).all()
+    assert "t3" in result.provenance["skipped"]
 
 
 def test_the_screen_is_one_screen_and_shows_the_times(result, replay):

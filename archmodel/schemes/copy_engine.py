@@ -6,6 +6,6 @@ from archmodel.schemes.pieces import equal_pieces, pipeline
 
 
 def plan(job: Job) -> Plan:
-    job.refuse_program("copy engines")
+    job.refuse_kernel_only("copy engines")
     pieces = equal_pieces(job, job.machine.copy_engine.chunks)
     return pipeline(Draft(job, pieces), relaunch=True, engine="copy")

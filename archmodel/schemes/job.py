@@ -15,7 +15,7 @@ from archmodel.collectives.program import (
     REDUCE_SCATTER,
     Program,
 )
-from archmodel.collectives.runtime import add_collective, is_symmetric
+from archmodel.collectives.runtime import IN_SWITCH, add_collective, algorithm_for, is_symmetric
 from archmodel.collectives.verifier import verify
 from archmodel.errors import InputError, NotApplicableError, StallError, did_you_mean
 from archmodel.machine.model import Machine
@@ -47,6 +47,10 @@ class Job:
             raise InputError(f"unknown collective {self.collective}{hint}")
         if self.kind != NO_COLLECTIVE and self.gpus < 2:
             raise InputError(f"{self.trace.name}: {self.kind} needs at least 2 GPUs")
+        for key in ("slow_gpu", "slow_link", "late_gpu"):
+            rank = getattr(self.machine.uneven, key)
+            if rank is not None and rank >= self.gpus > 1:
+                raise InputError(f"uneven.{key} is {rank}, but the GPUs are 0 to {self.gpus - 1}")
 
     @property
     def gpus(self) -> int:
@@ -113,9 +117,21 @@ class Job:
             return chunk_size(size_bytes, self.gpus)
         return -(-self.collective.chunk_bytes(size_bytes) * self.collective.chunks // self.gpus)
 
+    @property
+    def uses_switch(self) -> bool:
+        """Whether `collective.algorithm` has the switch add and multicast."""
+        built_in = isinstance(self.collective, str)
+        return built_in and algorithm_for(self.machine, self.kind) == IN_SWITCH
+
     def refuse_program(self, hardware: str) -> None:
         if isinstance(self.collective, Program):
             raise NotApplicableError(f"a collective program runs on compute units, not {hardware}")
+
+    def refuse_kernel_only(self, engine: str) -> None:
+        """Turn down a collective that only compute units can run."""
+        self.refuse_program(engine)
+        if self.uses_switch:
+            raise NotApplicableError(f"an in-switch collective runs on compute units, not {engine}")
 
     def refuse_independent(self) -> None:
         if self.independent:

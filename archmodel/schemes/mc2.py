@@ -27,7 +27,7 @@ class Cost(NamedTuple):
 
 
 def plan(job: Job) -> Plan:
-    job.refuse_program("MC2's engine")
+    job.refuse_kernel_only("MC2's engine")
     lengths = []
     if not job.independent:
         ends = np.minimum(np.cumsum([0, *tiles(job)]) * row_bytes(job), job.cut_bytes)

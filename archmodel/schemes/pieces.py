@@ -141,6 +141,7 @@ def _pieces_of(draft: Draft, rank: int | None) -> Indices:
     if not job.gathers:
         return np.where(within, np.searchsorted(ends, start, "right"), 0)
     pieces = np.where(within, np.searchsorted(ends, stop, "right"), len(ends) - 1)
-    if rank is not None and not job.independent:
+    # A multicast stores the rank's own shard too.
+    if rank is not None and not (job.independent or job.uses_switch):
         pieces[within & (chunk == rank)] = OWN_SHARD
     return pieces

@@ -25,6 +25,7 @@ from archmodel.schemes.job import Job
 from archmodel.workloads.gemm import gemm_trace
 
 RS, AG = "reduce-scatter", "all-gather"
+IN_THE_SWITCH = ADDING_SWITCH | {"collective.algorithm": "in-switch"}
 
 
 def test_a_copy_engine_beats_a_kernel_most_beside_a_compute_bound_gemm():
@@ -137,6 +138,12 @@ def test_making_chunks_side_by_side_keeps_the_operands_in_the_cache():
     assert gemm_read_bytes("fused") < 1.3 * gemm_read_bytes("serial")
 
 
+@pytest.mark.parametrize("scheme", ["chunked", "cu-split"])
+def test_pieces_can_be_gathered_through_the_switch(scheme):
+    outcome = audited(scheme, collective=AG, keys=IN_THE_SWITCH)
+    assert traffic(outcome)["sent"] == 512 * 64 * 2 // 4
+
+
 def test_in_switch_reduction_cuts_link_bytes_and_hides_nothing():
     plan = plan_of("in-switch", gpus=8)
     outcome, ring = engine.run(plan), audited("serial", gpus=8, keys=ADDING_SWITCH)
@@ -196,6 +203,7 @@ def test_all_lists_what_it_skips_and_accounts_for_each_units_time(tiny_config):
         ("fused", {"collective": "none"}, "no collective"),
         ("in-switch", {"collective": "all-to-all"}, "nothing for the switch"),
         ("cu-split", {"keys": {"cu_split.units": 4}}, "4 of 4 compute units"),
+        ("mc2", {"keys": IN_THE_SWITCH}, "runs on compute units"),
     ],
 )
 def test_a_scheme_that_does_not_apply_says_why(scheme, options, message):
@@ -209,6 +217,7 @@ def test_a_scheme_that_does_not_apply_says_why(scheme, options, message):
         ("t3-mac", {}, "did you mean t3-mca"),
         ("serial", {"collective": "allreduce"}, "did you mean all-reduce"),
         ("serial", {"gpus": 1}, "at least 2 GPUs"),
+        ("t3", {"keys": {"uneven.slow_gpu": 4}}, "the GPUs are 0 to 3"),
         ("mc2", {"keys": {"mc2.tiles": [128, 128]}}, "add up to 256 rows; M is 512"),
         ("mc2", {"keys": {"mc2.short_tile": 640}}, "only 512"),
     ],

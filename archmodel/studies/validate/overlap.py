@@ -30,6 +30,15 @@ MAX_ERROR = 0.10
 FIT_TOLERANCE = 0.005
 MAX_FIT_RUNS = 8
 SOURCES = {"fused": "Flux's README", "mc2": "Huawei's Ascend C guide"}
+SHOWN = (
+    "case",
+    "link_gb_per_s",
+    "collective_us",
+    "gemm_us",
+    "measured_gemm_us",
+    "together_us",
+    "measured_together_us",
+)
 
 
 class Fit(NamedTuple):
@@ -57,7 +66,7 @@ def run(context: Context) -> Iterator[Finding]:
         for row in table.dropna(subset="own_tiles").itertuples()
     ]
     yield Comparison("mc2's own tiles", "us", "our run of the guide's tiles", own_choices)
-    yield Table("overlap", table)
+    yield Table("overlap", table[list(SHOWN)])
 
 
 def _simulate(case: Any) -> dict[str, Any]:

@@ -54,7 +54,7 @@ class Case(NamedTuple):
         if isinstance(self.collective, Program):
             algorithm, protocol = self.collective.name, self.collective.protocol.name
         else:
-            algorithm = self.algorithm or algorithm_for(machine, self.name, self.engine)
+            algorithm = self.algorithm or algorithm_for(machine, self.name, self.engine, self.gpus)
             protocol = machine.collective.protocol_for(self.gpus, self.size_bytes)
         has_protocol = self.engine == "sm" and algorithm != IN_SWITCH
         protocol = self.protocol or protocol

@@ -28,6 +28,8 @@ from archmodel.plan import Buffer, PlanBuilder, Signal, UnitKind, Wait
 
 __all__ = ["IN_SWITCH", "add_collective", "algorithm_for", "is_symmetric", "programs_for"]
 
+_RINGS = "ring", "rails"
+
 
 def add_collective(
     plan: PlanBuilder,
@@ -60,7 +62,7 @@ def add_collective(
     """
     machine, gpus = plan.machine, tuple(range(plan.gpus) if ranks is None else ranks)
     name = collective if isinstance(collective, str) else collective.collective
-    algorithm = algorithm or algorithm_for(machine, name, engine)
+    algorithm = algorithm or algorithm_for(machine, name, engine, 0 if ranks else plan.gpus)
     in_switch = isinstance(collective, str) and algorithm == IN_SWITCH
     adds = engine == "copy-add" or (engine == "copy" and machine.dma.adds)
     programs = programs_for(machine, collective, len(gpus), algorithm, engine, adds)
@@ -99,12 +101,18 @@ def add_collective(
     return ends
 
 
-def algorithm_for(machine: Machine, collective: str, engine: str = "sm") -> str:
-    """`collective.algorithm` where the collective has it, and else the one that fills the links."""
+def algorithm_for(machine: Machine, collective: str, engine: str = "sm", gpus: int = 0) -> str:
+    """`collective.algorithm` where the collective has it, and else the one that fills the links.
+
+    `gpus` is the size of the whole machine, if all of it takes part.
+    """
     chosen, topology = machine.collective.algorithm, machine.link.topology
     gathers_or_sums = collective in (ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER)
-    if chosen != "auto" and (gathers_or_sums or chosen not in ("ring", IN_SWITCH)):
+    if chosen != "auto" and (gathers_or_sums or chosen not in (*_RINGS, IN_SWITCH)):
         return chosen
+    per_node = machine.nodes.gpus_per_node or gpus
+    if gathers_or_sums and engine == "sm" and 1 < per_node < gpus and gpus % per_node == 0:
+        return "rails"  # as NCCL: one ring would use one network card of each node
     one_hop = topology == "mesh" or (topology == "switch" and engine != "sm")
     return "ring" if gathers_or_sums and not one_hop else "direct"
 
@@ -128,8 +136,8 @@ def programs_for(
     if algorithm == IN_SWITCH:
         check_switch(machine, collective, gpus)
         return []
-    fused = algorithm == "ring" and engine == "sm" and machine.collective.fuse_all_reduce
-    if collective == ALL_REDUCE and algorithm in ("ring", "direct") and not fused:
+    fused = algorithm in _RINGS and engine == "sm" and machine.collective.fuse_all_reduce
+    if collective == ALL_REDUCE and algorithm in (*_RINGS, "direct") and not fused:
         halves = REDUCE_SCATTER, ALL_GATHER
         return [programs_for(machine, half, gpus, algorithm, engine, adds)[0] for half in halves]
     if (collective, algorithm) == (REDUCE_SCATTER, "direct") and not adds:
@@ -151,7 +159,8 @@ def is_symmetric(
 ) -> bool:
     """Whether one GPU can stand for all."""
     name = collective if isinstance(collective, str) else collective.collective
-    programs = programs_for(machine, collective, gpus, algorithm or algorithm_for(machine, name))
+    algorithm = algorithm or algorithm_for(machine, name, gpus=gpus)
+    programs = programs_for(machine, collective, gpus, algorithm)
     return size_bytes == gpus * chunk_bytes and all(program.is_symmetric for program in programs)
 
 
@@ -170,7 +179,7 @@ def _transport(
         return Transport(PROTOCOLS[protocol] if protocol else program.protocol)
     settings = call.plan.machine.collective
     size_bytes = sum(call.chunk(call.input, rank).size_bytes for rank in range(call.size))
-    fused_ring = program.collective == ALL_REDUCE and algorithm == "ring"
+    fused_ring = program.collective == ALL_REDUCE and algorithm in _RINGS
     return Transport(
         PROTOCOLS[protocol or settings.protocol_for(call.size, size_bytes)],
         call.channels,

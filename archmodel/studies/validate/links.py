@@ -17,7 +17,7 @@ from archmodel.units import format_size
 
 MIB = 1 << 20
 T3_SIZES = 6 * MIB, 192 * MIB  # the range of the paper's own validation
-LINE_SIZES = 8 * MIB, 128 * MIB
+LINE_SIZES, IN_SWITCH_LINE_SIZES = (8 * MIB, 128 * MIB), (32 * MIB, 512 * MIB)
 QUICK_GPUS, QUICK_SIZES = 8, (128 << 10, MIB, 16 * MIB)
 COPY_BYTES, QUICK_COPY_BYTES = 256 * MIB, 32 * MIB
 
@@ -67,7 +67,7 @@ def _simulate(name: str, measured: list[Measurement], context: Context) -> Itera
                     f"{curve}, {format_size(case.size_bytes)}",
                     point.time_us,
                     float(time_us),
-                    _straight_line(measured, point),
+                    _straight_line(measured, point, case),
                     fitted=point.use == "fit",
                     x=case.size_bytes,
                     series=curve,
@@ -75,11 +75,11 @@ def _simulate(name: str, measured: list[Measurement], context: Context) -> Itera
             )
 
 
-def _straight_line(measured: Sequence[Measurement], point: Measurement) -> float:
-    """Through the measured 8 and 128 MiB points of the same collective and GPU count."""
+def _straight_line(measured: Sequence[Measurement], point: Measurement, case: Case) -> float:
+    """Through two other measured points of the same collective and GPU count."""
     times = {m.size_bytes: m.time_us for m in measured if m[:2] == point[:2]}
-    low, high = LINE_SIZES
-    if low not in times or high not in times:
+    low, high = IN_SWITCH_LINE_SIZES if case.algorithm == IN_SWITCH else LINE_SIZES
+    if point.size_bytes in (low, high):
         return nan
     return times[low] + (times[high] - times[low]) * (point.size_bytes - low) / (high - low)
 

@@ -2,16 +2,21 @@
 
 import difflib
 import importlib
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
 
 MAX_CHOICES_SHOWN = 16
+_ENDLESS_WORD = re.compile(r"(\S{60})\S{180,}(\S{20})")  # longer than any real name or path
 
 
 class InputError(ValueError):
     """Bad input. The message names the file, the place and the cause. Exit status 2."""
+
+    def __str__(self) -> str:
+        return _ENDLESS_WORD.sub(r"\1...\2", super().__str__())
 
 
 class StallError(RuntimeError):

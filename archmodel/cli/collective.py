@@ -51,9 +51,12 @@ COLUMNS = {
 @options.all_gpus
 @options.audit
 @options.commands
+@options.timeline
 @options.jobs
 @options.output
-def command(name: str, as_json: bool, out: Path | None, **arguments: Any) -> None:
+def command(
+    name: str, as_json: bool, out: Path | None, timeline: Path | None, **arguments: Any
+) -> None:
     """Time a collective alone.
 
     NAME is all-reduce, reduce-scatter, all-gather, all-to-all or all-to-next.
@@ -64,9 +67,11 @@ def command(name: str, as_json: bool, out: Path | None, **arguments: Any) -> Non
     from archmodel.cli.progress import progress_bar
     from archmodel.studies.collective import collective
 
+    options.check_distinct([name, arguments["config"]], [out, timeline, arguments["commands"]])
     with progress_bar() as progress:
         result = collective(name, progress=progress, **arguments)
-    output.emit(result, as_json=as_json, out=out, show=_show)
+    ran = not result.summary.empty  # a program that fails its checks does not
+    output.emit(result, as_json=as_json, out=out, timeline=timeline if ran else None, show=_show)
 
 
 def _show(result: Result) -> None:

@@ -38,5 +38,5 @@ def command(as_json: bool, out: Path | None, timeline: Path | None, **arguments:
     outputs = [out, timeline, arguments["commands"], arguments["export"]]
     options.check_distinct([arguments[name] for name in ("trace", "config", "collective")], outputs)
     with progress_bar() as progress:
-        result = replay(progress=progress, **arguments)
+        result = replay(progress=progress, over_time=bool(timeline), **arguments)
     emit(result, as_json=as_json, out=out, timeline=timeline, show=show_replay)

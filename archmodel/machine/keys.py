@@ -45,7 +45,7 @@ def field_of(key: str) -> FieldInfo:
         raise InputError(f"{key} is a section; set one of its keys, such as {inside[0]}")
     elsewhere = [known for known in keys if known.endswith("." + key.rpartition(".")[2])]
     hint = f"; did you mean {elsewhere[0]}?" if len(elsewhere) == 1 else did_you_mean(key, keys)
-    raise InputError(f"unknown key {key}{hint}")
+    raise InputError(f"unknown key {key[:80]}{hint}")
 
 
 def normalise(field: FieldInfo, value: Any, *, typed: bool) -> Any:

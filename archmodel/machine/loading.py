@@ -1,5 +1,6 @@
 """From a preset or a file, and overrides, to a Machine."""
 
+import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -34,7 +35,8 @@ def config_path(config: PathLike, folder: Path = Path()) -> Path:
     if name in presets:
         return shipped("configs") / f"{name}.toml"
     path = folder / Path(config).expanduser()
-    if path.suffix or path.name != str(config) or path.is_file():
+    is_file = os.path.lexists(path) and path.is_file()  # alone, the second fails on a long name
+    if path.suffix or path.name != str(config) or is_file:
         return path
     raise InputError(f"unknown preset {str(config)!r}{did_you_mean(name, presets)}")
 

@@ -5,7 +5,7 @@ import math
 import pandas as pd
 
 from archmodel.results.result import Result
-from archmodel.results.tables import GEMM_SOURCE, REFERENCE_SCHEME
+from archmodel.results.tables import REFERENCE_SCHEME, WORKLOAD_SOURCES
 
 
 def add_overlap_columns(result: Result, gemm_alone_us: float, *, independent: bool) -> None:
@@ -26,9 +26,9 @@ def add_overlap_columns(result: Result, gemm_alone_us: float, *, independent: bo
 
 
 def _communication_us(tasks: pd.DataFrame) -> tuple[float, float]:
-    """The lengths of serial's first collective phase and of all of them, on the last GPU to join."""
+    """The lengths of serial's first collective phase and of them all, on the last GPU to join."""
     serial = tasks[tasks["scheme"] == REFERENCE_SCHEME]
-    own = serial[(serial["source"] != GEMM_SOURCE) & (serial["kind"] != "host")]
+    own = serial[~serial["source"].isin(WORKLOAD_SOURCES) & (serial["kind"] != "host")]
     if own.empty:
         return 0.0, 0.0
     own = own[own["gpu"] == own.groupby("gpu")["start_us"].min().idxmax()]

@@ -11,7 +11,7 @@ import pandas as pd
 from archmodel.errors import InputError, warn
 from archmodel.files import PathLike, atomic_text
 from archmodel.results.result import Result
-from archmodel.results.tables import GEMM_SOURCE
+from archmodel.results.tables import WORKLOAD_SOURCES
 from archmodel.results.views import RunView, views_of
 
 VERSION = 1
@@ -24,7 +24,7 @@ Event = dict[str, Any]
 def write_timeline(result: Result, path: PathLike) -> None:
     views = views_of(result)
     if not any(len(view["samples"]) or len(view["tasks"]) for view in views):
-        raise InputError(f"{path}: this result has only totals, as a request trace's does")
+        raise InputError(f"{path}: this result has only totals, and nothing over time")
     most = max(MAX_EVENTS // (len(views) * _TRACKS), 1)
     processes = [_Process(view, pid, most) for pid, view in enumerate(views, 1)]
     about = {"format": "archmodel-timeline", "version": VERSION}
@@ -85,7 +85,7 @@ class _Process:
     def _tasks(self) -> Iterator[Event]:
         tasks = self.view["tasks"]
         on_units, copies = (tasks[tasks["kind"] == kind] for kind in ("compute", "copy"))
-        is_workgroup = on_units["source"] == GEMM_SOURCE
+        is_workgroup = on_units["source"].isin(WORKLOAD_SOURCES)
         yield from self._spans("waves", "wave", "wave {}", waves_of(on_units[is_workgroup]))
         for track, category, label, rows in (
             ("DMA", "dma", "DMA block {}", copies),

@@ -13,6 +13,7 @@ from archmodel.results.bounds import bounds_of
 
 REFERENCE_SCHEME = "serial"
 GEMM_SOURCE = "gemm"
+WORKLOAD_SOURCES = (GEMM_SOURCE, "kernel")  # the second for a trace that names no GEMM
 OPS = tuple(op.name.lower() for op in (Op.READ, Op.WRITE, Op.UPDATE))
 
 Columns = Mapping[str, Any]
@@ -70,12 +71,12 @@ def _mean(counts: Sequence[Any]) -> int | float:
 
 def gemm_us(run: Run) -> float:
     """From the first workgroup's start to the last one's end, on the GPU that takes longest."""
-    if not run.plan or GEMM_SOURCE not in run.plan.sources:
+    if not run.plan:
         return 0.0
     spans = [0.0]
     for gpu in run.outcome.gpus:
         tasks = _part(run, gpu).tasks
-        own = tasks["source"] == run.plan.sources.index(GEMM_SOURCE)
+        own = np.isin(run.plan.sources, WORKLOAD_SOURCES)[tasks["source"]]
         own &= np.array([pool.kind == UnitKind.COMPUTE for pool in run.plan.pools])[tasks["pool"]]
         if own.any():
             spans.append(float(gpu.tasks["end_us"][own].max() - gpu.tasks["start_us"][own].min()))

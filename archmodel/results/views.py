@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from archmodel.errors import InputError, did_you_mean
+from archmodel.units import format_size
 
 if TYPE_CHECKING:
     from archmodel.results.result import Result
@@ -24,6 +25,7 @@ _COLUMNS = {
     "tasks": ("phase source kind", "unit start_us end_us"),
     "tiles": ("", "workgroup wavefront ready_us"),
 }
+_MAY_BE_MISSING = ("ready_us", "queue_occupancy")  # an untracked tile's; a request trace's
 SHORTEST_PAUSE = 1 / 256  # of the run; a phase goes on through a shorter one
 _LARGEST = 1e20  # above any time or count that a run can have
 
@@ -111,6 +113,16 @@ def config_number(result: "Result", key: str) -> float | None:
     return value if isinstance(value, int | float) and 1 <= value < _LARGEST else None
 
 
+def _size_labels(result: "Result") -> dict[int, str]:
+    """What tells apart the runs of one scheme, when a collective ran at several sizes."""
+    column = result.tables.get("summary", pd.DataFrame()).get("buffer_bytes", ())
+    sizes = {size for size in column if isinstance(size, int) and 0 < size < _LARGEST}
+    labels = {size: f" {format_size(size)}" for size in sizes}
+    if len(set(labels.values())) < len(sizes):
+        labels = {size: f" {size:,} B" for size in sizes}
+    return labels if len(sizes) > 1 else {}
+
+
 def _checked(result: "Result", name: str) -> pd.DataFrame:
     """A saved result may have been edited, and another command's table may share the name."""
     labels, numbers = (words.split() for words in _COLUMNS[name])
@@ -119,12 +131,15 @@ def _checked(result: "Result", name: str) -> pd.DataFrame:
     if table is None or not {*labels, *numbers} <= set(table.columns):
         table = pd.DataFrame(columns=labels + numbers)
     checked = table[labels].fillna("").astype(str)
+    if "buffer_bytes" in table:
+        checked["scheme"] += table["buffer_bytes"].map(_size_labels(result)).fillna("").astype(str)
     for column in numbers:
         try:
             checked[column] = table[column].astype(float)
         except (TypeError, ValueError, OverflowError):
             raise InputError(f"table {name}: {column} must hold numbers") from None
-        if not (good := checked[column].between(-1, _LARGEST)).all():
+        missing = checked[column].isna() & (column in _MAY_BE_MISSING)
+        if not (good := checked[column].between(-1, _LARGEST) | missing).all():
             row = int(good.argmin())
             raise InputError(f"table {name}, row {row}: {column} is {table[column].iloc[row]}")
     return checked

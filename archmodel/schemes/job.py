@@ -224,9 +224,11 @@ class Draft:
         return Piece(buffer, output)
 
 
-def launch_all(gpu: GpuBuilder, kernels: Iterable[Kernel], after: Wait | None) -> Wait | None:
+def launch_all(
+    gpu: GpuBuilder, kernels: Iterable[Kernel], after: Wait | None, source: str = "gemm"
+) -> Wait | None:
     for kernel in kernels:
-        after = launch(gpu, kernel, after)
+        after = launch(gpu, kernel, after, source=source)
     return after
 
 

@@ -18,6 +18,7 @@ def plan(job: Job, algorithm: str | None = None) -> Plan:
 def kernels_alone(job: Job) -> Plan:
     builder = PlanBuilder(job.machine, job.gpus, symmetric=not job.all_gpus)
     builder.reserve(job.trace.end_address)
+    is_gemm = any(kernel.gemm or kernel.input or kernel.output for kernel in job.trace.kernels)
     for gpu in builder.parts:
-        launch_all(gpu, job.trace.kernels, None)
+        launch_all(gpu, job.trace.kernels, None, "gemm" if is_gemm else "kernel")
     return builder.build()

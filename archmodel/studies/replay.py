@@ -10,7 +10,7 @@ from typing import Any, Unpack
 
 from archmodel import limits
 from archmodel.collectives.program import Program
-from archmodel.errors import InputError, NotApplicableError, did_you_mean
+from archmodel.errors import InputError, NotApplicableError, did_you_mean, warn
 from archmodel.files import PathLike, shipped
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.loading import DEFAULT_PRESET
@@ -59,8 +59,8 @@ def replay(
     """Simulate a trace, or one GPU's `gemm`, and its collective under each of `schemes`.
 
     The arguments are the options of `archmodel replay`. `overrides` maps dotted config keys to
-    values. Further keywords are `audit`, `commands`, `export`, `export_format`, `jobs`,
-    `progress` and `policy`.
+    values. Further keywords are `audit`, `commands`, `export`, `export_format`, `over_time`,
+    `jobs`, `progress` and `policy`.
     """
     if (trace is None) == (gemm is None):
         raise InputError("give either --trace FILE or --gemm MxNxK; try --trace fc2_8way.h5")
@@ -95,6 +95,7 @@ def replay(
     chosen = _collective(collective, workload.gpus)
     if independent and chosen == "none":
         raise InputError("--independent needs a collective, on at least two GPUs")
+    _say_which_gemm_communicates(workload, chosen)
     wanted = SCHEMES if EVERY_SCHEME in names else names or default_schemes(chosen, independent)
 
     # Planning a huge run takes a while itself, so judge it first by its kernels alone.
@@ -174,6 +175,17 @@ def _collective(collective: PathLike | Program | None, gpus: int) -> str | Progr
 
         return msccl_xml.read(collective)
     raise InputError(f"unknown collective {name!r}{did_you_mean(name, COLLECTIVES)}")
+
+
+def _say_which_gemm_communicates(trace: Trace, collective: str | Program) -> None:
+    gemms = sum(kernel.gemm is not None for kernel in trace.kernels)
+    kind = collective.collective if isinstance(collective, Program) else collective
+    if gemms > 1 and kind != "none":
+        where = "before the first" if kind == "all-gather" else "after the last"
+        warn(
+            f"{trace.name}: there is one {kind}, {where} of the {gemms} GEMMs; "
+            "for one with each, give the shapes to `archmodel sweep`"
+        )
 
 
 def _plans(

@@ -21,6 +21,7 @@ from archmodel.plan import Plan
 from archmodel.plan.outcome import Outcome
 from archmodel.results import Result
 from archmodel.results.commandlog import command_log
+from archmodel.results.sampler import CommandSampler
 from archmodel.results.storage import check_writable
 from archmodel.results.tables import REFERENCE_SCHEME, Run, tables_of
 from archmodel.studies import forecast
@@ -33,12 +34,13 @@ _WAKE_SECONDS = 0.2  # an endless wait cannot be interrupted on every system
 
 
 class RunOptions(TypedDict, total=False):
-    """How to run. None of these but `policy` changes a table."""
+    """How to run. None of these but `policy` changes what is simulated."""
 
     audit: bool  # check DRAM timing and the data
     commands: PathLike | None  # log the DRAM commands to this CSV file
     export: PathLike | None  # write GPU 0's DRAM requests as another simulator's trace
     export_format: str
+    over_time: bool  # sample a request trace too, which is slower; a plan always is
     jobs: int | None  # cores to use; all by default
     progress: Progress | None
     policy: Callable[..., Any] | None  # an arbiter of the user's own
@@ -117,7 +119,10 @@ def run_requests(
 
     def job(name: str, logs: list[Listener], cancel: threading.Event) -> Run:
         start = partial(engine.run_requests, machine, batches, cancel=cancel)
-        return _run_one(machine, start, bool(options.get("audit")), logs)
+        sampler = CommandSampler() if options.get("over_time") else None
+        listeners = [*logs, sampler.on_commands] if sampler else logs
+        run = _run_one(machine, start, bool(options.get("audit")), listeners)
+        return run._replace(outcome=sampler.added_to(run.outcome, machine)) if sampler else run
 
     progress = progress_of(options)
     progress("requests", math.nan)  # they are streamed, so their number is not known

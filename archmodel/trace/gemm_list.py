@@ -8,6 +8,7 @@ from archmodel import limits
 from archmodel.csvtable import Header, Row, find_header, read_rows
 from archmodel.errors import InputError, warn
 from archmodel.files import PathLike, read_text
+from archmodel.trace.model import DTYPE_SPELLINGS
 
 _GEMM = ("m", "n", "k")
 _CONVOLUTION = (
@@ -25,8 +26,9 @@ _ALIASES = {
     **dict.fromkeys(("num_filter", "num_filters"), "filters"),
     **dict.fromkeys(("data_type", "precision"), "dtype"),
     "strides": "stride",
-    "batch_size": "batch",
+    **dict.fromkeys(("b", "batch_size", "batch_count"), "batch"),
 }
+_NAME_LIKE = ("gemm", "op", "kernel", "id", "label")
 _SPARSITY = re.compile(r"(\d+):(\d+)")
 
 
@@ -50,6 +52,8 @@ def read_gemm_list(path: PathLike) -> list[ListedGemm]:
     is_gemm = set(_GEMM) <= set(header.columns)
     known = {"", *_OPTIONAL, *(_GEMM if is_gemm else _CONVOLUTION)}
     if "name" not in header.columns and header.columns[0] not in known:
+        if header.columns[0] not in _NAME_LIKE:  # it may be a count, which would be lost
+            warn(f"{path}, line {header.line}: the column {header.columns[0]!r} is taken as names")
         header.columns[0] = "name"
     if unknown := [column for column in header.columns if column not in known]:
         warn(f"{path}, line {header.line}: ignored columns: {', '.join(unknown)}")
@@ -71,7 +75,8 @@ def _listed(row: Row, index: int, is_gemm: bool) -> ListedGemm:
     if re.fullmatch(r"(grand |sub)?totals?:?|sum:", name.lower()):
         raise InputError(f"{row.place}: {name!r} looks like a row of totals; delete or rename it")
     batch = _size(row, "batch") if row.cells.get("batch") else 1
-    dtype = row.cells.get("dtype", "").lower() or None
+    stated = row.cells.get("dtype", "").lower().removeprefix("torch.")
+    dtype = DTYPE_SPELLINGS.get(stated, stated) or None
     if is_gemm:
         m, n, k = (_size(row, column) for column in _GEMM)
         return ListedGemm(row.place, name, (m, n, k), batch, dtype)

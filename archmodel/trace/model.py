@@ -9,6 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 DTYPE_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "fp8": 1}
+DTYPE_SPELLINGS = {  # PyTorch's
+    "float32": "fp32",
+    "float16": "fp16",
+    "bfloat16": "bf16",
+    "float8_e4m3fn": "fp8",
+}
 LAYOUTS = ("row", "column")  # which of a matrix's lines is contiguous
 ORDERS = ("grouped", "row-major", "column-major")  # of a GEMM's tiles
 LOAD, STORE = 0, 1

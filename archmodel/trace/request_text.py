@@ -53,7 +53,10 @@ def read_requests(
     if (size_bytes := Path(path).stat().st_size) > _SLOW_BYTES // (8 if is_compressed else 1):
         warn(f"{path}: a trace of {format_size(size_bytes)} takes minutes to read")
     if format is formats.RAMULATOR_CPU:
-        warn(f"{path}: no processor is modelled, so the requests follow each other without a gap")
+        warn(
+            f"{path}: read as a Ramulator CPU trace (a list of GEMMs needs the header `M,N,K`); "
+            "no processor is modelled, so the requests follow each other without a gap"
+        )
     return RequestTrace(Path(path).name, format.name, parser.records, player_mhz or None)
 
 

@@ -9,6 +9,7 @@ from archmodel.errors import InputError, did_you_mean, warn
 from archmodel.files import PathLike
 from archmodel.jsonfile import read_json
 from archmodel.trace.checks import MAX_DIMENSION, check_range
+from archmodel.trace.model import DTYPE_SPELLINGS
 from archmodel.workloads.transformers import PAPER_MODELS, Experts, Latent, Transformer
 
 DEFAULT_TOKENS = 2048
@@ -29,7 +30,6 @@ _ACTIVATION = ("feed_forward_proj", "hidden_act", "hidden_activation", "activati
 _LANGUAGE_MODEL = ("text_config", "llm_config", "language_config")
 _SUBSECTIONS = ("attn_config", "ffn_config")
 _ENCODERS = ("bert", "electra", "vit", "mpnet")
-_DTYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "float8_e4m3fn": "fp8"}
 
 
 def load_transformer(model: PathLike | Transformer) -> Transformer:
@@ -164,6 +164,6 @@ def _latent(config: _Config) -> Latent | None:
 
 def _dtype(config: _Config, name: str) -> str:
     stated = config.text("dtype", "torch_dtype").removeprefix("torch.")
-    if stated and stated not in _DTYPES:
+    if stated and stated not in DTYPE_SPELLINGS:
         warn(f"{name}: its data type, {stated[:40]!r}, is not modelled; fp16 is the default")
-    return _DTYPES.get(stated, "fp16")
+    return DTYPE_SPELLINGS.get(stated, "fp16")

@@ -186,3 +186,10 @@ def test_a_damaged_row_of_a_log_is_not_dropped_silently(originals, read):
 def test_an_empty_config_is_not_taken_for_the_defaults(read):
     with pytest.raises(archmodel.InputError, match="is empty"):
         read("machine.toml", "")
+
+
+@pytest.mark.parametrize("text", ["{0} = 1", '"{1}" = 1', 'base = "{0}"', 'dram.refresh = "{0}"'])
+def test_an_error_does_not_repeat_an_endless_word(read, text):
+    with pytest.raises(archmodel.InputError, match=r"machine\.toml") as caught:
+        read("machine.toml", text.format("x" * 5000, "x " * 5000))
+    assert len(str(caught.value)) < 500

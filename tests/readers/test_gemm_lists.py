@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from archmodel import InputError
+from archmodel import InputError, replay
 from archmodel.errors import ArchmodelWarning
 from archmodel.studies.inputs import open_trace
 
@@ -55,6 +55,7 @@ def test_each_gemm_has_its_name_its_type_and_memory_of_its_own(read):
     [
         ("Layer,M,N,K,\na,4,4,4,2:4,\n", "line 2: sparsity is not modelled"),
         ("Layer,M,N,K,time\na,4,4,4,9\n", "line 1: ignored columns: time"),
+        ("count,M,N,K\n9,4,4,4\n", "line 1: the column 'count' is taken as names"),
         ("My layers\nM,N,K\n4,4,4\n", "line 1: skipped as a title"),
     ],
 )
@@ -81,3 +82,15 @@ def test_nothing_is_left_out_in_silence(read, text, message):
 def test_a_fault_is_named_with_its_line(read, text, message):
     with pytest.raises(InputError, match=rf"a\.csv, {message}"):
         read(text)
+
+
+def test_a_first_column_b_is_the_batch_and_types_may_be_spelled_as_in_pytorch(read):
+    (kernel,) = read("B,M,N,K,dtype\n8,64,64,64,torch.bfloat16\n").kernels
+    assert (kernel.gemm.batch, kernel.dtype) == (8, "bf16")
+
+
+def test_a_list_on_several_gpus_says_that_it_has_one_collective(read, tiny_machine):
+    trace = read("M,N,K\n128,128,32\n128,64,32\n", gpus=2)
+    with pytest.warns(ArchmodelWarning, match="one all-reduce, after the last of the 2 GEMMs"):
+        result = replay(trace, config=tiny_machine, schemes="serial")
+    assert result.summary.link_bytes[0] == 128 * 64 * 2

@@ -201,3 +201,51 @@ def test_an_exported_run_reads_back_with_the_same_counts(tiny_config, tmp_path, 
     assert again.summary.dram_requests[0] == first.summary.dram_requests[0]
     assert again.dram.reads.tolist() == first.dram.reads.tolist()
     assert again.dram.writes.tolist() == (first.dram.writes + first.dram.updates).tolist()
+
+
+def test_a_run_whose_tiles_do_not_all_fire_can_be_drawn(tiny_config, tmp_path):
+    run = archmodel.replay(**JOB, config=tiny_config, schemes="t3", collective="all-gather")
+    assert run.tiles.ready_us.isna().any()
+    run.save(tmp_path / "run.json")
+    events = events_of(archmodel.load(tmp_path / "run.json"), tmp_path / "t.json", "t3")
+    fired = sum(event["args"]["tiles"] for event in events if event.get("cat") == "tracker")
+    assert fired == run.tracker.triggers.sum() > 0
+
+
+def test_each_size_of_a_collective_is_drawn_by_itself(cli, tiny_config):
+    sizes = ("--bytes", "4KiB", "--bytes", "16KiB", "--protocol", "LL", "--gpus", "2")
+    files = ("--config", str(tiny_config), "--out", "c.h5", "--timeline", "c.json")
+    assert cli("collective", "all-reduce", *sizes, *files).exit_code == 0
+    assert "ring/LL 16 KiB (GPU 0)" in Path("c.json").read_text()
+    run = archmodel.load("c.h5")
+    (axes,) = run.figure("stalls").axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == [
+        "ring/LL 4 KiB",
+        "ring/LL 16 KiB",
+    ]
+    for row, time_us in enumerate(run.summary.time_us):
+        bars = [bar for bar in axes.patches if round(bar.get_center()[1]) == row]
+        assert sum(bar.get_width() for bar in bars) == pytest.approx(time_us)
+
+
+def test_a_request_trace_has_its_bandwidth_over_time(cli, tiny_config, tiny_machine):
+    lines = [f"{32 * i:#x} READ 0" for i in range(300)]
+    lines += [f"{32 * i:#x} WRITE 500000" for i in range(200)]
+    Path("a.trace").write_text("\n".join(lines))
+    options = ("--config", str(tiny_config), "--out", "a.json", "--timeline", "t.json")
+    assert cli("replay", "--trace", "a.trace", *options).exit_code == 0
+    assert "DRAM bandwidth" in Path("t.json").read_text()
+    run = archmodel.load("a.json")
+    late = run.timeline.time_us * tiny_machine.dram.clock_mhz > 500_000
+    moved = run.timeline.groupby(late)[["read_bytes", "write_bytes"]].sum()
+    assert moved.to_numpy().tolist() == [[300 * 32, 0], [0, 200 * 32]]
+    assert run.samples.time_us.iloc[-1] == run.summary.time_us[0]
+    assert run.dram.equals(archmodel.replay("a.trace", config=tiny_config).dram)
+    assert list(draw_all(run)) == ["bandwidth", "traffic", "channels"]
+
+
+def test_a_kernel_that_is_no_gemm_is_not_called_one(tiny_config, tmp_path):
+    run = archmodel.replay(Path(__file__).parent / "files/kernel-1.traceg", config=tiny_config)
+    assert set(run.traffic.source) == {"kernel"}
+    assert 0 < run.summary.gemm_us[0] <= run.summary.time_us[0]
+    assert any(e.get("cat") == "wave" for e in events_of(run, tmp_path / "t.json", "serial"))

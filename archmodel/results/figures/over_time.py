@@ -81,7 +81,8 @@ def bandwidth(scene: Scene) -> Figure | None:
 
 
 def queues(scene: Scene) -> Figure | None:
-    if not (views := _sampled(scene.views)):
+    views = [view for view in _sampled(scene.views) if view["samples"]["queue_occupancy"].count()]
+    if not views:
         return None
     figure, panels = _panels(scene, views, "Queue occupancy (bursts)")
     lines = []

@@ -34,6 +34,7 @@ class Fill(NamedTuple):
 # The colours are from Paul Tol's schemes, which colour-blind readers can tell apart.
 _FILLS = {
     "gemm": Fill("#004488", ""),
+    "kernel": Fill("#004488", ""),
     "trace": Fill("#004488", ""),
     "reduce-scatter": Fill("#EECC66", "////"),
     "all-gather": Fill("#BB5566", ""),

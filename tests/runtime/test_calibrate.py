@@ -93,6 +93,23 @@ def test_the_fit_recovers_a_known_machine_and_never_sees_the_judged_rows(cli, ti
     assert [row["error"] for row in judged] == pytest.approx([0, 0, 0, -0.5], abs=0.02)
 
 
+def test_with_the_line_rate_kept_the_fit_finds_the_header(tiny_config, tmp_path):
+    slow = {"link.gb_per_s": 4}
+    truth = slow | {"link.header_bytes": 40}
+    times = archmodel.collective("all-gather", "256K", gpus=2, config=tiny_config, overrides=truth)
+    table = saved(tmp_path, f"bytes,time_us\n256KiB,{times.summary['time_us'][0]}\n", "times.csv")
+    result = archmodel.calibrate(
+        table,
+        config=tiny_config,
+        overrides=slow,
+        collective="all-gather",
+        gpus=2,
+        keep=["link.gb_per_s"],
+    )
+    fitted = result.tables["parameters"].set_index("key")["fitted"]
+    assert fitted.to_dict() == {"link.header_bytes": 40}
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -42,7 +42,7 @@ def test_all_algorithms_are_ranked_and_the_rest_explained(tiny_config):
     assert len(result.summary) == 2 * 3
     assert result.summary["time_us"].is_monotonic_increasing
     assert result.summary["place"][0] == 1
-    assert list(result.tables["skipped"]["scheme"]) == ["halving-doubling", "in-switch"]
+    assert list(result.tables["skipped"]["scheme"]) == ["halving-doubling", "rails", "in-switch"]
 
 
 def test_the_protocol_follows_the_size_and_the_gpu_count(tiny_config):

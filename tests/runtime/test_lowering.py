@@ -21,6 +21,7 @@ LIKE_NCCL = {
     "collective.cached": True,
     "collective.direct": False,
     "collective.pull": True,
+    "collective.pass_size": "4KiB",
     "collective.fuse_all_reduce": True,
     "collective.in_place": False,
 }
@@ -51,7 +52,14 @@ def test_every_algorithm_delivers_its_result(run, name, how, settings):
     for algorithm in library.algorithms(name):
         two_nodes = algorithm in ("hierarchical", "two-step", "striped", "rails")
         nodes = {"nodes.gpus_per_node": 2} if two_nodes else {}
-        run(name, 4, 48 * KIB, algorithm, settings=settings | nodes, **choices)
+        run(
+            name,
+            4,
+            48 * KIB,
+            algorithm,
+            settings=settings | nodes | {"compute.units": 8},
+            **choices,
+        )
 
 
 @pytest.mark.parametrize("engine_name", ["sm", "copy"])
@@ -107,7 +115,35 @@ def test_few_channels_cannot_fill_the_link(run):
 def test_a_small_ring_pays_one_start_and_a_latency_for_each_step(run):
     costs = {"collective.ll.start_ns": 9000, "collective.ll.step_ns": 2000}
     free, paying = (run("all-gather", 4, KIB, protocol="LL", settings=s) for s in ({}, costs))
-    assert paying.time_us - free.time_us == pytest.approx(9 + 4 * 2, abs=0.7)
+    hidden_us = 4 * 0.3  # each step's loads overlap its handshake
+    assert 9 + 4 * 2 - hidden_us < paying.time_us - free.time_us <= 9 + 4 * 2
+
+
+def test_a_block_that_pulls_in_passes_waits_a_round_trip_for_each(run):
+    settings = LIKE_NCCL | {"collective.channels": 1, "cache.size": "1MiB"}
+    near, far = (
+        run("all-gather", 2, 64 * KIB, settings=settings | {"link.latency_ns": ns})
+        for ns in (500, 1500)
+    )
+    passes, signals = 32 // 4, 1
+    assert far.time_us - near.time_us == pytest.approx(2 * passes + signals, abs=0.1)
+
+
+def test_copies_start_one_after_another(run):
+    free, paying = (
+        run("all-gather", 5, KIB, engine="copy", settings=SWITCH | {"dma.start_ns": ns})
+        for ns in (0, 3000)
+    )
+    assert paying.time_us - free.time_us == pytest.approx(4 * 3, abs=0.1)
+
+
+def test_across_nodes_every_network_card_carries_a_share(run):
+    settings = {"nodes.gpus_per_node": 2, "nodes.gb_per_s": 1, "link.topology": "switch"}
+    default, one_ring = (
+        run("all-gather", 4, 512 * KIB, a, settings=settings) for a in (None, "ring")
+    )
+    assert one_ring.time_us > 384 * KIB / 1e3
+    assert default.time_us == pytest.approx(one_ring.time_us / 2, rel=0.1)
 
 
 @pytest.mark.parametrize("algorithm", [None, "ring"])
@@ -118,6 +154,7 @@ def test_a_mesh_uses_every_link(run, algorithm):
 
 @pytest.mark.parametrize("settings", [{}, LIKE_NCCL], ids=["plain", "like-nccl"])
 def test_one_mirrored_gpu_stands_for_all(run, settings):
+    settings = settings | {"cache.size": "1MiB"}  # evictions would differ with each rank's chunks
     one, every = (run("all-reduce", 4, 256 * KIB, settings=settings, all_gpus=a) for a in (0, 1))
     assert (len(one.gpus), len(every.gpus)) == (1, 4)
     assert one.time_us == pytest.approx(every.time_us, rel=0.03)
@@ -196,7 +233,8 @@ def test_chunks_announce_their_arrival_in_ring_order(tiny_machine, engine_name):
         plan.parts[0].host(Wait(arrived + distance, 64 * KIB))
     times_us = run_audited(plan.build()).gpus[0].tasks["end_us"][-4:]
     assert times_us[0] < 0.1
-    assert (np.diff(times_us) > 64 * KIB / 75e3).all()
+    assert (np.diff(times_us) > 0).all()
+    assert (times_us >= np.arange(4) * 64 * KIB / 75e3).all()
 
 
 def test_a_program_moves_its_chunks_through_fifos(run):

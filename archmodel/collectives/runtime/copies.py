@@ -150,6 +150,14 @@ class _RankWriter:
                     task.step(loads=loads, stores=[store], repeat=run.repeat)
         return Wait(done, workgroups)
 
+    def _queued(self, after: Wait) -> Wait:
+        """The host starts a GPU's copies one at a time, whatever their streams."""
+        gpu, done = self.gpu, self.gpu.counter()
+        host = gpu.plan.pool(UnitKind.PROXY)
+        start = gpu.task(host, "host", phase="launch", after=after, done=done)
+        start.step(delay_ns=self.machine.dma.start_ns)
+        return Wait(done)
+
     def _copy(self, number: int, kind: Kind, parts: list[tuple[Move, Span]], after: Wait) -> Wait:
         call, copies, block, dma = self.call, self.copies, self.blocks[number], self.machine.dma
         waits, landed, peer = [after, self.streams.get(number)], 0, LOCAL
@@ -157,7 +165,7 @@ class _RankWriter:
             landed, opened = self._next_message("out", copies.schedule.outgoing(self.rank, block))
             peer = call.gpus[block.send_peer]
             waits += [Wait(opened)] if parts[0][0].receiver in copies.updated else []
-        started = self.gpu.host(*waits, delay_ns=dma.start_ns if call.launch else 0)
+        started = self._queued(self.gpu.host(*waits)) if call.launch else self.gpu.host(*waits)
         done = self.gpu.counter()
         task = self._task(call.plan.pool(UnitKind.COPY), started, done, COPY_PIECES_IN_FLIGHT)
         for move, (offset, size_bytes) in parts:

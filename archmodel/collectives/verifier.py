@@ -179,7 +179,7 @@ def _messages(program: Program) -> Iterator[Failure]:
                 position, cause = receive, f"its cnt differs from the {sent} of its sender, {send}"
             else:
                 continue
-            yield Failure("messages", *position, cause)
+            yield Failure("messages", position.rank, position.block, position.step, cause)
             break
 
 

@@ -3,32 +3,31 @@
 import csv
 
 import pytest
+from chunk_programs import random_program
 from overlapping import audited, traffic
 
 import archmodel
-from archmodel.collectives import library, msccl_xml
+from archmodel.collectives import compiler, library, msccl_xml
 
 KIB = 1 << 10
+ROOMY = {"compute.units": 64}  # all of a program's blocks must be resident
 
 
-def run(program, size_bytes, **options):
-    result = archmodel.collective(program, size_bytes, config="a100", jobs=1, **options)
+def run(program, size_bytes, config="a100", **options):
+    result = archmodel.collective(program, size_bytes, config=config, jobs=1, **options)
     assert result.failures == []
-    return result.summary
+    return result
 
 
-def time_us(program, size_bytes, **options):
-    return run(program, size_bytes, **options)["time_us"].item()
+def time_us(*arguments, **options):
+    return run(*arguments, **options).summary["time_us"].item()
 
 
 def test_real_files_pass_the_audit_and_send_what_they_say(samples):
     chunk_bytes = 256
     for row in csv.DictReader((samples / "msccl" / "index.csv").read_text().splitlines()):
         size_bytes = int(row["nchunksperloop"]) * chunk_bytes
-        result = archmodel.collective(
-            samples / "msccl" / row["file"], size_bytes, config="a100", audit=True, all_gpus=True
-        )
-        assert result.failures == []
+        result = run(samples / "msccl" / row["file"], size_bytes, audit=True, all_gpus=True)
         assert result.audit["data_bytes"].item() > 0
         assert result.links["payload_bytes"].sum() == int(row["chunks_sent_total"]) * chunk_bytes
 
@@ -75,3 +74,56 @@ def test_t3_from_a_ring_file_moves_what_the_built_in_t3_moves(collective, tmp_pa
     msccl_xml.write(library.build(collective, "ring", 4, instances=2), tmp_path / "ring.xml")
     driven = audited("t3-mca", collective=msccl_xml.read(tmp_path / "ring.xml"))
     assert traffic(driven) == traffic(audited("t3-mca", collective=collective))
+
+
+@pytest.mark.parametrize("algorithm", ["ring", "rails", "all-pairs", "hierarchical"])
+def test_two_nodes_pass_the_audit_where_fifos_are_both_pulled_and_pushed(algorithm, tiny_config):
+    keys = ROOMY | {"nodes.gpus_per_node": 2, "collective.pull": True}
+    program = library.build("all-reduce", algorithm, 4, gpus_per_node=2)
+    run(program, 16 * KIB, tiny_config, overrides=keys, audit=True, protocol="all")
+
+
+def test_rails_spread_a_rings_bytes_over_every_network_card(tiny_config):
+    def sent_between_nodes(algorithm):
+        program = library.build("all-gather", algorithm, 8, gpus_per_node=4)
+        links = run(program, 32 * KIB, tiny_config, overrides={"nodes.gpus_per_node": 4}).links
+        crossing = links[(links["gpu"] // 4 != links["peer"] // 4) & (links["payload_bytes"] > 0)]
+        return crossing.groupby("gpu")["payload_bytes"].sum().tolist()
+
+    assert sent_between_nodes("ring") == [28 * KIB] * 2
+    assert sent_between_nodes("rails") == [7 * KIB] * 8
+
+
+@pytest.mark.parametrize(("algorithm", "messages"), [("direct", 4), ("two-step", 1)])
+def test_messages_between_nodes_are_posted_one_at_a_time(algorithm, messages, tiny_config):
+    program = library.build("all-to-all", algorithm, 8, gpus_per_node=4, protocol="LL")
+    slow, slower = (
+        time_us(
+            program,
+            KIB,
+            tiny_config,
+            overrides=ROOMY | {"nodes.gpus_per_node": 4, "nodes.post_ns": post_us * 1000},
+        )
+        for post_us in (20, 30)
+    )
+    assert slower - slow == pytest.approx(10 * messages, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("collective", "layered", "flat"),
+    [("all-reduce", "hierarchical", "rails"), ("all-to-all", "two-step", "direct")],
+)
+def test_on_two_nodes_a_small_buffer_goes_faster_in_layers(collective, layered, flat):
+    options = {"gpus": 16, "overrides": {"nodes.gpus_per_node": 8}, "protocol": "LL"}
+    fast, slow = (
+        time_us(collective, 16 * KIB, algorithm=one, **options) for one in (layered, flat)
+    )
+    assert fast < slow
+
+
+def test_random_programs_run_as_they_were_verified(tiny_config):
+    for seed in range(8):
+        program = compiler.compile(random_program(seed)[0].source())
+        keys = ROOMY | {"collective.pull": seed % 2 == 1}
+        result = run(program, program.chunks * 100, tiny_config, overrides=keys, audit=True)
+        assert result.links["payload_bytes"].sum() == program.chunks_sent * 100

@@ -37,8 +37,8 @@ COLUMNS = {
 @click.option(
     "--algorithm",
     metavar="NAME",
-    help="ring, direct, rails, in-switch or another of the library's; `all` ranks every algorithm under "
-    "every protocol.  [default: by the topology]",
+    help="ring, direct, rails, in-switch or another of the library's; `all` ranks every "
+    "algorithm under every protocol.  [default: by the topology]",
 )
 @click.option("--protocol", metavar="NAME", help="LL, LL128, Simple or `all`.  [default: by size]")
 @click.option(

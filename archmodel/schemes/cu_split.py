@@ -22,6 +22,7 @@ def plan(job: Job) -> Plan:
     return pipeline(
         draft,
         relaunch=False,
+        resident=True,
         gemm_pool=draft.plan.pool(UnitKind.COMPUTE, first=reserved),
         pool=draft.plan.pool(UnitKind.COMPUTE, units=reserved),
     )

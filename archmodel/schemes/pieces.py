@@ -52,14 +52,21 @@ def equal_pieces(job: Job, count: int) -> list[int]:
 
 
 def pipeline(
-    draft: Draft, *, relaunch: bool, gemm_pool: int | None = None, **transport: Any
+    draft: Draft,
+    *,
+    relaunch: bool,
+    resident: bool = False,
+    gemm_pool: int | None = None,
+    **transport: Any,
 ) -> Plan:
     """Two streams. With `relaunch` each piece of the GEMM is a launch of its own; without, one
-    launch signals each piece. `transport` is as for `add_collective`."""
+    launch signals each piece. A `resident` collective is launched once for all pieces.
+    `transport` is as for `add_collective`."""
     job = draft.job
     streams = [_GemmStream(draft, gpu, gemm_pool, relaunch) for gpu in draft.gpus]
     moved = draft.start
     for piece in range(len(draft.pieces)):
+        transport["launch"] = piece == 0 or not resident
         if job.independent or job.gathers:
             moved = draft.collective(moved, piece, **transport)
             for stream, arrived in zip(streams, moved, strict=True):

@@ -72,6 +72,15 @@ def test_a_few_chunks_win_and_too_many_lose_to_serial():
     assert many_us > 1.5 * serial_us
 
 
+def test_cu_split_launches_its_collective_once():
+    keys = SLOW_LINK | {"cu_split.chunks": 16}
+    free, costly = (
+        time_us("cu-split", keys=keys | {"collective.simple.start_ns": ns}, **BALANCED)
+        for ns in (0, 50_000)
+    )
+    assert 25 < costly - free < 75
+
+
 def mc2_job(collective, link_gb_per_s):
     keys = {"link.gb_per_s": link_gb_per_s, "dram.channels": 16, "cache.size": "512KiB"}
     trace = gemm_trace(*BALANCED["shape"], gpus=2, tile=BALANCED["tile"])

@@ -125,7 +125,8 @@ class AddressMap:
         if landings:  # ahead of the workgroups that have yet to start
             pool = gpu.plan.pool(mechanism.mover, priority=1)
             if mechanism.queued:
-                ready = [gpu.host(wait, delay_ns=gpu.plan.machine.dma.start_ns) for wait in ready]
+                start_ns = len(sends) * gpu.plan.machine.dma.start_ns  # one copy for each peer
+                ready = [gpu.host(wait, delay_ns=start_ns) for wait in ready]
         spreads = gathers if sends else self._was_gathered(cell)
         tasks = [
             gpu.task(

@@ -14,7 +14,7 @@ from archmodel.collectives.program import (
     Buffer,
     Program,
 )
-from archmodel.collectives.runtime import add_collective
+from archmodel.collectives.runtime import add_collective, algorithm_for
 from archmodel.collectives.runtime.copies import COPY_PIECE_BYTES
 from archmodel.plan import (
     Control,
@@ -174,7 +174,9 @@ def _program(job: Job, default: str) -> Program:
     if isinstance(job.collective, Program):
         return job.collective
     algorithm = job.machine.collective.algorithm
-    if algorithm in ("auto", "in-switch"):
+    if algorithm_for(job.machine, job.kind, gpus=job.gpus) == "rails":
+        algorithm = "rails"  # as serial does across nodes; one ring would use one network card
+    elif algorithm in ("auto", "in-switch"):
         algorithm = "direct" if job.kind == ALL_TO_ALL else default
     kind = job.kind
     if kind == ALL_REDUCE and algorithm in library.algorithms(REDUCE_SCATTER):

@@ -179,6 +179,12 @@ def test_one_straggler_delays_the_whole_ring(scheme, keys):
         assert traffic(uneven, gpu.rank) == traffic(even)
 
 
+@pytest.mark.parametrize("scheme", ["t3", "fused"])
+def test_across_nodes_every_network_card_is_used(scheme):
+    case = {"collective": RS, "keys": {"nodes.gpus_per_node": 2, "nodes.gb_per_s": 1}}
+    assert audited(scheme, **case).time_us < time_us("serial", **case)
+
+
 def test_an_independent_collective_ends_with_the_later_of_the_two():
     case = {"keys": {"link.gb_per_s": 20, "dma.adds": True}, "independent": True, **BALANCED}
     plan = plan_of("copy-engine", **case)

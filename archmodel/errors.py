@@ -27,6 +27,10 @@ class NotApplicableError(InputError):
     """A scheme cannot run on this machine or workload; `--scheme all` lists it as skipped."""
 
 
+class WrongProgramError(InputError):
+    """A collective program is well formed, but fails the verifier. Exit status 1."""
+
+
 class ArchmodelWarning(UserWarning):
     """Something that the user should know, and that does not stop the run."""
 

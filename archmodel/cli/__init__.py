@@ -11,7 +11,13 @@ from typing import Any, NoReturn
 import click
 
 from archmodel import __version__
-from archmodel.errors import ArchmodelWarning, InputError, StallError, did_you_mean
+from archmodel.errors import (
+    ArchmodelWarning,
+    InputError,
+    StallError,
+    WrongProgramError,
+    did_you_mean,
+)
 
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
 
@@ -56,10 +62,10 @@ class _Commands(click.Group):
                 raise
             except click.UsageError as error:
                 _fail(" ".join(error.format_message().split()), EXIT_BAD_INPUT)
+            except (StallError, WrongProgramError) as error:
+                _fail(error, EXIT_FAILED)
             except InputError as error:
                 _fail(error, EXIT_BAD_INPUT)
-            except StallError as error:
-                _fail(error, EXIT_FAILED)
             except MemoryError:
                 _fail("this computer has run out of memory; try --jobs 1", EXIT_FAILED)
             except BrokenPipeError:  # `| head`; click ends quietly

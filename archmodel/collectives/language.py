@@ -7,6 +7,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from functools import cached_property
 from types import FrameType
 from typing import Any, ClassVar, NamedTuple, SupportsIndex
 
@@ -80,6 +81,17 @@ class Collective:
 
     def expected(self, rank: int) -> dict[Place, Contents]:
         return contents.expected(self.layout, rank)
+
+    @cached_property
+    def destinations(self) -> dict[tuple[int, int], list[tuple[int, int]]]:
+        """For each (rank, input index), every (rank, output index) that must include it."""
+        found: dict[tuple[int, int], list[tuple[int, int]]] = {}
+        for rank in range(self.layout.gpus):
+            wanted = self.expected(rank)
+            for index, place in enumerate(contents.places(self.layout, rank, Buffer.output)):
+                for term in wanted.get(place, ()):
+                    found.setdefault(term, []).append((rank, index))
+        return found
 
 
 class AllReduce(Collective):
@@ -213,7 +225,7 @@ class ChunkProgram:
 
     def _slot(self, rank: int, buffer: Buffer | str, index: int | None, size: int) -> _Slot:
         rank = _integer("the rank", rank, 0, self.layout.gpus - 1)
-        if not isinstance(buffer, str):
+        if not isinstance(buffer, str | tuple):  # MSCCLang programs also name scratch by tuples
             raise ProgramError(f"{buffer!r} is not Buffer.input, Buffer.output or a scratch name")
         if buffer is Buffer.input or buffer is Buffer.output:
             chunks = self.layout.buffer_chunks(buffer)
@@ -223,7 +235,7 @@ class ChunkProgram:
             index = _integer(f"the {buffer.name} index", index, 0, chunks - size)
             return _Slot(rank, *self.layout.resolve(rank, Place(buffer, index)))
         # The prefix keeps a scratch buffer named "i" apart from Buffer.input, which equals "i".
-        name = "_" + (buffer.name if isinstance(buffer, Buffer) else buffer)
+        name = "_" + (buffer.name if isinstance(buffer, Buffer) else str(buffer))
         most = limits.PROGRAM_CHUNKS.most
         index = self._scratch_sizes.get((rank, name), 0) if index is None else index
         _integer("the size", size, 1, most)
@@ -269,7 +281,9 @@ class Chunk:
         self._program = program
         self._first = program._slot(rank, buffer, index, size)
         self._values = program._read(self._first, size)
-        self.rank, self.buffer, self.index, self.size = rank, buffer, index, size
+        # In place, a chunk goes by its name in the larger buffer, which all ranks agree on.
+        self.buffer = self._first.buffer if isinstance(self._first.buffer, Buffer) else buffer
+        self.rank, self.index, self.size = self._first.rank, self._first.offset, size
 
     def __repr__(self) -> str:
         return f"<{self.size} from {self._first}>"
@@ -287,6 +301,7 @@ class Chunk:
 
         The buffer and index default to this chunk's; a scratch name with no index appends.
         """
+        index = None if index == -1 else index  # MSCCLang's default
         if index is None and (buffer is None or buffer is Buffer.input or buffer is Buffer.output):
             index = self.index
         buffer = self.buffer if buffer is None else buffer
@@ -328,6 +343,32 @@ class Chunk:
             raise ProgramError(f"cannot group {low!r} and {high!r}: they are not neighbours")
         size = len(low._fresh_values() + high._fresh_values())
         return Chunk(self._program, low.rank, low.buffer, low.index, size)
+
+    def get_origin_rank(self, index: int = 0) -> int:
+        """The rank in whose input the `index`-th of these chunks began."""
+        return self._only("origin", {rank for rank, _ in self._terms(index)})
+
+    def get_origin_index(self, index: int = 0) -> int:
+        return self._only("origin", {offset for _, offset in self._terms(index)})
+
+    def get_dst_rank(self, index: int = 0) -> int:
+        """The rank in whose output the postcondition wants the `index`-th of these chunks."""
+        return self._only("destination", {rank for rank, _ in self._destinations(index)})
+
+    def get_dst_index(self, index: int = 0) -> int:
+        return self._only("destination", {offset for _, offset in self._destinations(index)})
+
+    def _terms(self, index: int) -> Contents:
+        return self._fresh_values()[_integer("the index", index, 0, self.size - 1)].terms
+
+    def _destinations(self, index: int) -> list[tuple[int, int]]:
+        destinations = self._program.collective.destinations
+        return [output for term in self._terms(index) for output in destinations.get(term, ())]
+
+    def _only(self, what: str, found: set[int]) -> int:
+        if len(found) != 1:
+            raise ProgramError(f"{self!r} has {'more than one' if found else 'no'} {what}")
+        return found.pop()
 
     def _fresh_values(self) -> list[_Value]:
         for slot, value in zip(self._first.span(self.size), self._values, strict=True):

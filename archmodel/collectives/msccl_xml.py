@@ -23,7 +23,7 @@ from archmodel.collectives.program import (
 )
 from archmodel.collectives.xml_tree import Element, read_tree
 from archmodel.errors import InputError
-from archmodel.files import PathLike, atomic_text
+from archmodel.files import PathLike, atomic_text, plain_suffix
 
 MAX_NAME_CHARACTERS = 63  # what the runtime keeps
 
@@ -38,6 +38,8 @@ _NOWHERE = Place(Buffer.input, -1)
 
 def read(path: PathLike) -> Program:
     """A file of either dialect. Whether the program is right is for the verifier to say."""
+    if plain_suffix(path) == ".py":
+        raise InputError(f"{path}: compile it first, with: archmodel compile {path} -o FILE.xml")
     algo = read_tree(path, ("algo", "gpu", "tb", "step"))
     layout = _read_layout(algo)
     gpus = _numbered(algo, "id")

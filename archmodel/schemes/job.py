@@ -11,13 +11,18 @@ from archmodel.collectives.program import (
     ALL_GATHER,
     ALL_REDUCE,
     ALL_TO_ALL,
-    CUSTOM,
     REDUCE_SCATTER,
     Program,
 )
 from archmodel.collectives.runtime import IN_SWITCH, add_collective, algorithm_for, is_symmetric
 from archmodel.collectives.verifier import verify
-from archmodel.errors import InputError, NotApplicableError, StallError, did_you_mean
+from archmodel.errors import (
+    InputError,
+    NotApplicableError,
+    StallError,
+    WrongProgramError,
+    did_you_mean,
+)
 from archmodel.machine.model import Machine
 from archmodel.plan import Buffer, GpuBuilder, Plan, PlanBuilder, Wait, launch
 from archmodel.trace.model import Extent, Kernel, Trace
@@ -219,8 +224,7 @@ class Draft:
         for gpu in self.gpus:
             if job.independent or job.gathers:
                 gpu.initial += contributed(job.kind, buffer, gpu.rank)
-            if job.kind != CUSTOM:
-                gpu.expected += promised(job.kind, buffer, gpu.rank, job.gpus, output)
+            gpu.expected += promised(job.collective, buffer, gpu.rank, job.gpus, output)
         return Piece(buffer, output)
 
 
@@ -235,7 +239,7 @@ def launch_all(
 @lru_cache(maxsize=8)
 def _require_sound(program: Program, chunk_bytes: int) -> None:
     for failure in verify(program, chunk_bytes):
-        error = StallError if failure.check == "deadlock" else InputError
+        error = StallError if failure.check == "deadlock" else WrongProgramError
         raise error(f"{program.name}: {failure}")
 
 

@@ -41,7 +41,7 @@ def info(
         return _machine_info(load_machine(subject, overrides))
     if overrides:
         raise InputError(f"{name}: --set applies only to a machine")
-    if suffix == ".xml":
+    if suffix in (".xml", ".py"):
         from archmodel.studies.program_info import describe
 
         return describe(subject, size_bytes)

@@ -38,6 +38,8 @@ with ChunkProgram("mine", AllReduce(2, 2, inplace=True)):
         ("a.group(b)", "line 4: cannot group"),
         ("a.reduce(b)", "line 2: at the end, rank 1's input[0] lacks rank 0's input[0]"),
         ("a.reduce(b).reduce(b)\na.copy(1)", "line 4: at the end, rank 0's input[0] wrongly"),
+        ("a.get_dst_rank()", "line 4: <2 from rank 0's input[0]> has more than one destination"),
+        ("a.reduce(b).get_origin_rank()", "line 4: <2 from rank 0's input[0]> has more than one"),
         ("a.cpy(1)", "line 4: AttributeError"),
         ("a.copy(1", "line 4: '(' was never closed"),
     ],
@@ -98,3 +100,20 @@ def test_chunks_exist_only_inside_their_program():
         kept.copy(1)
     with pytest.raises(ProgramError, match="belongs inside"):
         chunk(0, Buffer.input, 0)
+
+
+def test_an_in_place_share_keeps_its_place_in_the_full_buffer_as_it_travels():
+    with ChunkProgram("gather", AllGather(3, 1, inplace=True)) as traced:
+        for rank in range(3):
+            chunk(rank, Buffer.input, 0).copy((rank + 1) % 3).copy((rank + 2) % 3, index=-1)
+    assert is_right(compiler.compile(traced.source()))
+
+
+def test_a_chunk_knows_where_it_began_and_where_it_must_end():
+    with ChunkProgram("exchange", AllToAll(3, 2)) as traced:
+        for rank in range(3):
+            staged = chunk(rank, Buffer.input, 0, 6).copy((rank + 1) % 3, ("from", rank))
+            assert (staged.get_origin_rank(), staged.get_origin_index(4)) == (rank, 4)
+            for piece in staged.split(3):
+                piece.copy(piece.get_dst_rank(), Buffer.output, piece.get_dst_index())
+    assert is_right(compiler.compile(traced.source()))

@@ -1,6 +1,7 @@
 """Programs on the engine."""
 
 import csv
+import itertools
 
 import pytest
 from chunk_programs import random_program
@@ -8,6 +9,7 @@ from overlapping import audited, traffic
 
 import archmodel
 from archmodel.collectives import compiler, library, msccl_xml
+from archmodel.collectives.language import AllReduce, Buffer, ChunkProgram, ReduceScatter, chunk
 
 KIB = 1 << 10
 ROOMY = {"compute.units": 64}  # all of a program's blocks must be resident
@@ -44,6 +46,50 @@ def test_our_compiler_matches_the_upstream_one(samples, algorithm, file):
     theirs = msccl_xml.read(samples / "msccl" / file)
     ours = library.build("all-reduce", algorithm, theirs.gpus, protocol=theirs.protocol.name)
     assert time_us(ours, 64 * KIB) <= 1.05 * time_us(theirs, 64 * KIB)
+
+
+def ring_with_a_channel_for_each_chunk():
+    with ChunkProgram("ring", ReduceScatter(8, 1, inplace=True)) as traced:
+        for owner in range(8):
+            total = chunk((owner + 1) % 8, Buffer.input, owner)
+            for hop in range(2, 9):
+                total = chunk((owner + hop) % 8, Buffer.input, owner).reduce(total, ch=owner)
+    return traced
+
+
+def halving_doubling_with_a_block_for_each_peer():
+    with ChunkProgram("halves", AllReduce(8, 8, inplace=True), protocol="LL") as traced:
+        for size, rank in itertools.product((4, 2, 1), range(8)):
+            kept, sent = (
+                chunk(one, Buffer.input, rank - rank % size, size) for one in (rank, rank ^ size)
+            )
+            kept.reduce(sent, sendtb=size, recvtb=size)
+        for size, rank in itertools.product((1, 2, 4), range(8)):
+            kept = chunk(rank, Buffer.input, rank - rank % size, size)
+            kept.copy(rank ^ size, sendtb=size, recvtb=size)
+    return traced
+
+
+@pytest.mark.parametrize(
+    ("write", "file"),
+    [
+        (ring_with_a_channel_for_each_chunk, "reducescatter_ring_8r_simple.xml"),
+        (halving_doubling_with_a_block_for_each_peer, "allreduce_halving_doubling_8r_ll.xml"),
+    ],
+)
+def test_our_compiler_matches_the_upstream_one_block_for_block(samples, write, file):
+    ours, theirs = compiler.compile(write().source()), msccl_xml.read(samples / "msccl" / file)
+    assert len(ours.ranks[0].blocks) == len(theirs.ranks[0].blocks)
+    assert time_us(ours, 1024 * KIB) <= 1.05 * time_us(theirs, 1024 * KIB)
+
+
+@pytest.mark.parametrize("scheme", ["serial", "t3-mca"])
+def test_the_audit_checks_the_output_of_a_custom_program_after_a_gemm(scheme, tiny_config):
+    options = {"gemm": "128x64x32", "gpus": 4, "config": tiny_config, "audit": True}
+    program = library.build("all-to-next", "direct", 4)
+    result = archmodel.replay(collective=program, schemes=[scheme], jobs=1, **options)
+    assert result.failures == []
+    assert result.audit["data_bytes"].sum() == 3 * 128 * 64 * 2  # rank 0 receives nothing
 
 
 def test_fusion_saves_the_reads_and_writes_of_what_is_forwarded(tiny_config):

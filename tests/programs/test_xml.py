@@ -193,3 +193,16 @@ def test_compile_keeps_a_runtime_from_sizes_that_deadlock(cli):
     assert cli("info", "a.xml", "--bytes", "16MiB").exit_code == 0
     assert "deadlock: rank 0" in cli("info", "a.xml", "--bytes", "32MiB").stderr
     assert cli(*arguments, "--max-bytes", "1GiB").exit_code == 1
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["info", "collective --bytes 1KiB", "replay --gemm 64x64x64 --gpus 2 --collective"],
+)
+def test_every_command_tells_a_wrong_program_from_an_uncompiled_one(cli, tmp_path, command):
+    (tmp_path / "wrong.xml").write_text(SWAP.replace('srcoff="0"', 'srcoff="1"'))
+    wrong = cli(*command.split(), "wrong.xml")
+    assert (wrong.exit_code, "rank 0, block 0, step 0" in wrong.stderr) == (1, True)
+    (tmp_path / "mine.py").write_text("from archmodel.collectives.language import *")
+    source = cli(*command.split(), "mine.py")
+    assert (source.exit_code, "archmodel compile mine.py" in source.stderr) == (2, True)

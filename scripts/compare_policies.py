@@ -24,8 +24,8 @@ POLICIES: dict[str, tuple[str, dict[str, Any]]] = {
 AXES = ("dram.channels", "link.gb_per_s", "compute.loads_in_flight")
 GRID = list(itertools.product((32, 16, 8), (75, 300), (256, 32, 16)))
 SHAPES = {
-    "designed on": [(4096, 2048, 1024), (6144, 3072, 768)],
-    "kept aside": [(3072, 4096, 1536)],
+    "designed on": [(4096, 2048, 1024), (6144, 3072, 768), (3072, 4096, 1536)],
+    "kept aside": [(5120, 2560, 896)],
 }
 PLACEMENTS = 3  # contended runs are chaotic, so each time is a mean over buffer placements
 

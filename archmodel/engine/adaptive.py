@@ -20,7 +20,7 @@ from archmodel.plan.tables import LOCAL, TrafficClass, UnitKind
 if TYPE_CHECKING:
     from archmodel.engine.state import Gpu
 
-DRAM_BYTES_PER_LINK_BYTE = 2  # read where it starts, added where it lands
+DRAM_BYTES_PER_LINK_BYTE = 3  # read where it starts; read and written by the add where it lands
 
 
 class Pace(Struct):

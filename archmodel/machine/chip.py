@@ -98,7 +98,7 @@ class Arbiter(Section):
     """Whether occupancy includes the writes and updates that wait for their batch."""
     adaptive_interval_cycles: int = Field(512, ge=1, le=1 << 30)
     """For `adaptive`: the least time between two changes of the threshold."""
-    adaptive_link_share: float = Field(0.4, ge=0)
+    adaptive_link_share: float = Field(0.6, ge=0)
     """For `adaptive`: late communication gets every other turn only if busy links would take at
     most this share of DRAM's bandwidth."""
     compiled: bool = True

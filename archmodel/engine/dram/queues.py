@@ -98,9 +98,8 @@ def enqueue(dram: Controllers, channel: Channel, item: int) -> None:
     channel.queued[direction] += request.bursts
     channel.busy_banks[direction] |= 1 << number
     # The newest request can only fill a gap, or pass a row command as a hit.
-    offering = channel.column_banks | (
-        channel.row_banks if request.place.row != bank.open_row else 0
-    )
+    misses = request.place.row != bank.open_row
+    offering = channel.column_banks | (channel.row_banks if misses else 0)
     if direction == channel.direction and not offering >> number & 1:
         choose_request(dram, channel, number)
     choose_direction(dram, channel)

@@ -19,7 +19,7 @@ Times = NDArray[np.float64]
 Simulate = Callable[[Machine, Sequence[Case]], Times]
 
 MAX_ROUNDS = 8
-SETTLED = 0.002  # a round that gains, or leaves, less root mean square error is the last
+SETTLED, CLOSE = 0.0005, 0.003  # the last round gains, or leaves, less root mean square error
 PROBE_NS, PROBE_BYTES, PROBE_SHARE = 500, 8, 0.1  # how far a key moves to show its slope
 MAX_RATE_CHANGE = 2  # in one round
 DAMPING = 1e-3  # the error that a probe's length is worth, so that a flat direction stays put
@@ -84,7 +84,6 @@ def _least_squares(
     simulate: Simulate,
 ) -> dict[str, float]:
     """The values with the least sum of squared relative errors."""
-    solve = require("scipy.optimize", "calibrate").lsq_linear
     is_rate = np.array([key.endswith("gb_per_s") for key in keys])
     lengths = np.array([PROBE_BYTES if key == HEADER else PROBE_NS for key in keys])
 
@@ -111,22 +110,31 @@ def _least_squares(
         ]
         lowest = np.where(is_rate, point / MAX_RATE_CHANGE, 0)
         highest = np.where(is_rate, point * MAX_RATE_CHANGE, np.inf)
-        move = solve(
-            np.vstack([np.transpose(slopes), DAMPING * np.eye(len(keys))]),
-            np.concatenate([-errors, np.zeros(len(keys))]),
-            bounds=((lowest - point) / probes, (highest - point) / probes),
-            method="bvls",
-        ).x
+        bounds = (lowest - point) / probes, (highest - point) / probes
         gain = 0.0
-        for length in (1, 0.5, 0.25):  # a step can overshoot where the bottleneck changes
-            trial = np.maximum(point + length * move * probes, lowest)
+        for move in _moves(np.transpose(slopes), errors, bounds):
+            trial = np.maximum(point + move * probes, lowest)
             trial_errors = errors_at(trial)
             if (gain := _rms(errors) - _rms(trial_errors)) > 0:
                 point, errors = trial, trial_errors
                 break
-        if min(gain, _rms(errors)) < SETTLED:
+        if gain < SETTLED or _rms(errors) < CLOSE:
             break
     return values_at(point)
+
+
+def _moves(slopes: Times, errors: Times, bounds: tuple[Times, Times]) -> list[Times]:
+    """What to try, in probes: all keys together, half as far, then each alone, the best first.
+
+    A step can overshoot where the bottleneck changes. And times are rough by about 1%, which
+    misleads a step along keys that nearly cancel.
+    """
+    count = slopes.shape[1]
+    solve = require("scipy.optimize", "calibrate").lsq_linear
+    matrix = np.vstack([slopes, DAMPING * np.eye(count)])
+    together = solve(matrix, np.concatenate([-errors, np.zeros(count)]), bounds, method="bvls").x
+    alone = np.diag(np.clip(-errors @ slopes / (matrix**2).sum(axis=0), *bounds))
+    return [together, together / 2, *sorted(alone, key=lambda move: _rms(errors + slopes @ move))]
 
 
 def _rms(errors: Times) -> float:

@@ -179,7 +179,8 @@ def _program(job: Job, default: str) -> Program:
     elif algorithm in ("auto", "in-switch"):
         algorithm = "direct" if job.kind == ALL_TO_ALL else default
     kind = job.kind
-    if kind == ALL_REDUCE and algorithm in library.algorithms(REDUCE_SCATTER):
+    halves = REDUCE_SCATTER, ALL_GATHER
+    if kind == ALL_REDUCE and all(algorithm in library.algorithms(half) for half in halves):
         kind = REDUCE_SCATTER
     return library.build(kind, algorithm, job.gpus, gpus_per_node=job.machine.nodes.gpus_per_node)
 
@@ -187,8 +188,14 @@ def _program(job: Job, default: str) -> Program:
 def _edges(job: Job, offload: Offload) -> np.ndarray:
     """The addresses at which the program's chunks begin, and the end of the last."""
     (address, size_bytes), chunks = job.extent, offload.layout.chunks
+    index = np.arange(chunks + 1)
     if isinstance(job.collective, Program):
-        chunk_bytes = job.collective.chunk_bytes(size_bytes)
-    else:
-        chunk_bytes = chunk_size(size_bytes, chunks)
-    return address + np.minimum(np.arange(chunks + 1) * chunk_bytes, size_bytes)
+        offsets = index * job.collective.chunk_bytes(size_bytes)
+    elif chunks % job.gpus:
+        offsets = index * chunk_size(size_bytes, chunks)
+    else:  # each rank's share is cut on its own, so that rounding moves no byte to another owner
+        share_bytes, parts = job.chunk_bytes(size_bytes), chunks // job.gpus
+        owner, part = np.divmod(index, parts)
+        within = np.minimum(part * chunk_size(share_bytes, parts), share_bytes)
+        offsets = owner * share_bytes + within
+    return address + np.minimum(offsets, size_bytes)

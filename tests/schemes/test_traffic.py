@@ -131,5 +131,14 @@ def test_ragged_shapes_end_with_the_right_data(scheme, shape, gpus, collective):
     assert sent == size_bytes * (gpus - 1) * (2 if collective == "all-reduce" else 1)
 
 
+@pytest.mark.parametrize("collective", ["all-reduce", RS, AG])
+@pytest.mark.parametrize("scheme", ["t3", "fused"])
+def test_several_rings_keep_a_ragged_share_with_its_owner(scheme, collective):
+    outcome = audited(scheme, (203, 77, 45), 6, collective, {"nodes.gpus_per_node": 3})
+    size_bytes = 2 * 203 * (45 if collective == AG else 77)
+    sent = sum(traffic(outcome, gpu)["sent"] for gpu in range(6))
+    assert sent == size_bytes * 5 * (2 if collective == "all-reduce" else 1)
+
+
 def test_an_owner_sums_more_copies_than_one_step_can_name():
     assert traffic(audited("fused", (34 * 8, 16, 16), 34, RS, tile=(8, 16, 16)))["sent"] == 33 * 256

@@ -18,12 +18,12 @@ LAYOUTS = [
     ("down", "column row row"),
     ("down", "column row column"),
     ("down", "block block block"),
-    ("down", "row row row"),
 ]
 SETTINGS = [
     ("up", "column column column", "matmul.offset=false"),
     ("up", "column column column", "matmul.prefetch=0"),
     ("up", "column row column", "dram.adders=true"),
+    ("up", "block block block", "dram.adders=true"),
     ("down", "column row column", "dram.adders=true"),
 ]
 

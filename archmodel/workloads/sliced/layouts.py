@@ -79,7 +79,7 @@ class Matrix:
 
     @cached_property
     def _positions(self) -> dict[int, tuple[int, int, int]]:
-        return {int(rank): at for at, rank in np.ndenumerate(self._ranks)}  # type: ignore[misc]
+        return {int(rank): at for at, rank in np.ndenumerate(self._ranks)}
 
     def copy_of(self, rank: int) -> int:
         return self._positions[rank][0]

@@ -61,6 +61,7 @@ def traffic(canvas: Figure, results: Mapping[Case, Result], table: pd.DataFrame)
         axes.bar(places, sizes, 0.38, tops - sizes, label=f"{source} {op}", **look)
     _label_cases(axes, table)
     axes.set(title=f"DRAM traffic of one GPU: {SERIAL} (left) and {MCA} (right)", ylabel="MiB")
+    axes.set_ylim(0, 1.05 * moved.sum().max())
     canvas.legend(loc="outside right upper", reverse=True, frameon=False)
 
 
@@ -72,8 +73,8 @@ def over_time(canvas: Figure, case: Case, result: Result) -> None:
         intervals, rates = view.intervals(_INTERVALS)
         fills = scene.fills_of(rates.columns)
         colours = [fill.facecolor for fill in fills.values()]
-        stacked = rates[list(fills)].to_numpy().T
-        axes.stackplot(intervals["end_us"], stacked, labels=fills, colors=colours, step="pre")
+        stacked = np.pad(rates[list(fills)].to_numpy().T, ((0, 0), (1, 0)))
+        axes.stackplot([0, *intervals["end_us"]], stacked, labels=fills, colors=colours, step="pre")
         axes.set(title=f"{case}, {view.scheme}", ylabel="DRAM GB/s")
     panels[-1].set(xlabel="time, µs", xlim=(0, None))
     panels[-1].legend(frameon=False, loc="upper right")

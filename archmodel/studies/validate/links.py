@@ -18,7 +18,7 @@ from archmodel.units import format_size
 MIB = 1 << 20
 T3_SIZES = 6 * MIB, 192 * MIB  # the range of the paper's own validation
 LINE_SIZES, IN_SWITCH_LINE_SIZES = (8 * MIB, 128 * MIB), (32 * MIB, 512 * MIB)
-QUICK_GPUS, QUICK_SIZES = 8, (128 << 10, MIB, 16 * MIB)
+QUICK_MAX_BYTES = 64 * MIB  # keeps every judged reduce-scatter of T3_SIZES, so its limit applies
 COPY_BYTES, QUICK_COPY_BYTES = 256 * MIB, 32 * MIB
 
 JUDGED_MACHINES = ("a100", "h100")
@@ -52,9 +52,7 @@ def _simulate(name: str, measured: list[Measurement], context: Context) -> Itera
         pairs = [
             (point, case)
             for point, case in pairs
-            if case.name in T3_RANGE_LIMITS
-            and case.gpus == QUICK_GPUS
-            and case.size_bytes in QUICK_SIZES
+            if case.name == REDUCE_SCATTER and case.size_bytes <= QUICK_MAX_BYTES
         ]
     for series in context.track(dict.fromkeys(point[:2] for point, _ in pairs), f"links: {name}"):
         chosen = [(point, case) for point, case in pairs if point[:2] == series]

@@ -52,7 +52,7 @@ def requests_for(name: str, channels: int) -> NDArray[np.void]:
 
 def controller_rates(name: str, channels: int, peers: Peers) -> Rates:
     machine, requests = channel({"dram.channels": channels}), requests_for(name, channels)
-    cycles = int(engine.run_requests(machine, [requests]).gpus[0].channels["cycles"][0])
+    cycles = int(engine.run_requests(machine, [requests]).gpus[0].channels["cycles"].max())
 
     def ours() -> float:
         began, copies = time.thread_time(), 30  # as long a run as a peer's

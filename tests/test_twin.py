@@ -98,7 +98,7 @@ def test_a_request_trace_gets_the_twins_commands_and_counts(seed):
 
     # With no log the engine skips idle refreshes, and batches must leave no seam.
     counted = engine.run_requests(machine, np.array_split(table, 7)).gpus[0].channels
-    assert max(counted["cycles"]) == max(twin.last_data_cycle for twin in twins)
+    assert list(counted["cycles"]) == [twin.last_data_cycle for twin in twins]
     assert list(counted["refreshes"]) == [twin.refreshes for twin in twins]
     activates = [sum(command[1] == "ACT" for command in twin.log) for twin in twins]
     assert list(counted["activates"]) == activates

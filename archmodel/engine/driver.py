@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
-from archmodel.engine.dram.feed import Arrival, Feed, feed_requests
+from archmodel.engine.dram.feed import Feed, feed_requests
 from archmodel.engine.dram.state import make_controllers, make_room_for_requests
 from archmodel.engine.jit import Arena
 from archmodel.engine.logs import Listener, empty_logs, make_logs
@@ -23,7 +23,7 @@ from archmodel.plan.model import Plan
 from archmodel.plan.outcome import Outcome
 from archmodel.trace.requests import REQUEST
 
-FEED_REQUESTS = 1 << 14
+FEED_REQUESTS = 1 << 18
 
 
 def _stop_if(cancel: threading.Event | None) -> None:
@@ -125,18 +125,16 @@ def run_requests(
     arena = Arena()
     logs = make_logs(arena, on_commands, None)
     dram = make_controllers(arena, machine, sources=1, request_bursts=1, logs=logs)
-    feed = Feed(requests=arena.rows(Arrival, FEED_REQUESTS))
-    feed_requests(dram, feed)  # compiles, if need be, before the clock starts
+    feed_requests(dram, Feed())  # compiles, if need be, before the clock starts
 
-    def play(requests: NDArray[np.void] | None) -> float:
+    def play(requests: NDArray[np.void], *, ended: bool = False) -> float:
         began = time.perf_counter()
-        feed.position, feed.count, feed.ended = 0, 0, requests is None
-        if requests is not None:
-            feed.count = len(requests)
-            feed.requests.array.view(REQUEST)[: len(requests)] = requests
+        feed = Feed(ended=ended)
+        requests = np.ascontiguousarray(requests, REQUEST)
+        feed.requests.address, feed.requests.length = requests.ctypes.data, len(requests)
         while True:
             feed_requests(dram, feed)
-            done = feed.position == feed.count and not dram.logs.full
+            done = feed.position == len(requests) and not dram.logs.full
             make_room_for_requests(arena, dram)
             empty_logs(dram.logs, on_commands, None)
             _stop_if(cancel)
@@ -148,4 +146,4 @@ def run_requests(
         for batch in batches
         for first in range(0, len(batch), FEED_REQUESTS)
     )
-    return outcome_of_requests(machine, dram, seconds + play(None))
+    return outcome_of_requests(machine, dram, seconds + play(np.zeros(0, REQUEST), ended=True))

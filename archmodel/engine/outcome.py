@@ -28,12 +28,12 @@ def _columns(names: tuple[str, ...], *arrays: Any) -> Columns:
     return {name: np.array(array) for name, array in zip(names, arrays, strict=True)}
 
 
-def _dram(machine: Machine, dram: Controllers, cycles: int) -> dict[str, Any]:
+def _dram(machine: Machine, dram: Controllers) -> dict[str, Any]:
     channels = dram.channels.array
     bursts = channels["bursts"]
     columns = {
         "channel": channels["number"],
-        "cycles": np.full(len(channels), cycles),
+        "cycles": channels["last_data_cycle"],
         "reads": bursts[:, Op.READ],
         "writes": bursts[:, Op.WRITE],
         "updates": bursts[:, Op.UPDATE],
@@ -98,7 +98,7 @@ def _gpu_outcome(plan: Plan, part: GpuPlan, gpu: Gpu, time_us: float) -> GpuOutc
     ready_cycles = gpu.tracker.tiles.array["ready_cycle"]
     return GpuOutcome(
         rank=part.rank,
-        **_dram(machine, gpu.dram, round(time_us * machine.dram.clock_mhz)),
+        **_dram(machine, gpu.dram),
         cache={name: hits if name == "hits" else getattr(cache, name) for name in _CACHE},
         tracker={name: getattr(gpu.tracker, name) for name in _TRACKER},
         links=_links(gpu, machine.compute.clock_mhz),
@@ -124,7 +124,7 @@ def outcome_of_requests(machine: Machine, dram: Controllers, host_seconds: float
     cycles = int(dram.channels.array["last_data_cycle"].max())
     gpu = GpuOutcome(
         rank=0,
-        **_dram(machine, dram, cycles),
+        **_dram(machine, dram),
         cache=dict.fromkeys(_CACHE, 0),
         tracker=dict.fromkeys(_TRACKER, 0),
         links=_columns(_LINKS),

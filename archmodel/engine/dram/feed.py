@@ -19,7 +19,6 @@ class Arrival(Struct):
 
 class Feed(Struct):
     requests: Rows[Arrival]
-    count: int
     position: int
     ended: bool  # no request follows these, so the channels may drain
 
@@ -38,15 +37,15 @@ def feed_requests(dram: Controllers, feed: Feed) -> None:
     while True:
         for number in range(len(dram.channels)):
             run_channel(dram, dram.channels[number], NEVER, True)
-        if dram.logs.full or is_short(dram.request_lists) or feed.position == feed.count:
+        if dram.logs.full or is_short(dram.request_lists) or feed.position == len(feed.requests):
             break
-        end = min(feed.position + BLOCK_REQUESTS, feed.count)
+        end = min(feed.position + BLOCK_REQUESTS, len(feed.requests))
         for index in range(feed.position, end):
             arrival = feed.requests[index]
             item = new_request(dram, arrival.address >> shift << shift, arrival.op, 1, 0)
             submit(dram, item, 0, arrival.cycle)
         feed.position = end
-    if feed.ended and feed.position == feed.count:
+    if feed.ended and feed.position == len(feed.requests):
         _drain(dram)
         refresh_until(dram, last_data_cycle(dram))
 

@@ -41,10 +41,11 @@ def pick_column_command(dram: Controllers, channel: Channel) -> None:
     while banks:
         number = lowest_bit(banks)
         bank, group = channel.banks[number], channel.groups[number & dram.group_mask]
-        ready = max(max(bank.ready[command], floor), group.ready[command])
-        best = min(best, ready - now << _DELAY_SHIFT | bank.key)
+        later = max(bank.ready[command], group.ready[command]) - floor
+        best = min(best, max(later, 0) << _DELAY_SHIFT | bank.key)
         banks = without_lowest_bit(banks)
-    channel.column_cycle = NEVER if best == NEVER else channel.cycle + (best >> _DELAY_SHIFT)
+    cycle = channel.origin_cycle + floor + (best >> _DELAY_SHIFT)
+    channel.column_cycle = NEVER if best == NEVER else cycle
     channel.column_key, channel.column_stale = best & _KEY_MASK, False
 
 

@@ -11,6 +11,12 @@ READS, WRITES = 0, 1
 
 
 @inline
+def _may_hold(channel: Channel, number: int, direction: int, row: int) -> bool:
+    """Only for speed: most searches of a queue for a row would find nothing."""
+    return channel.row_filters[2 * number + direction] >> (row & 63) & 1 != 0
+
+
+@inline
 def choose_request(dram: Controllers, channel: Channel, number: int) -> None:
     """First ready, first come: the oldest row hit, unless too many have passed the oldest."""
     bank = channel.banks[number]
@@ -29,7 +35,8 @@ def choose_request(dram: Controllers, channel: Channel, number: int) -> None:
                 return
             if not oldest:
                 oldest = item
-                if bank.open_row == CLOSED or request.bypassed >= dram.age_cap:
+                may_hit = _may_hold(channel, number, channel.direction, bank.open_row)
+                if not may_hit or bank.open_row == CLOSED or request.bypassed >= dram.age_cap:
                     break
         item = dram.request_lists.next[item]
     if oldest:
@@ -85,7 +92,8 @@ def enqueue(dram: Controllers, channel: Channel, item: int) -> None:
     channel.admitted += 1
     request.age = channel.admitted
 
-    other = bank.queues[direction ^ 1].head
+    may_clash = _may_hold(channel, number, direction ^ 1, request.place.row)
+    other = bank.queues[direction ^ 1].head if may_clash else 0
     while other:
         if _same_address(request, dram.requests[other]):
             dram.requests[other].blocks = True
@@ -95,6 +103,7 @@ def enqueue(dram: Controllers, channel: Channel, item: int) -> None:
         channel.blocked[direction] += request.bursts
 
     push(dram.request_lists, bank.queues[direction], item)
+    channel.row_filters[2 * number + direction] |= 1 << (request.place.row & 63)
     channel.queued[direction] += request.bursts
     channel.busy_banks[direction] |= 1 << number
     # The newest request can only fill a gap, or pass a row command as a hit.
@@ -142,6 +151,7 @@ def dequeue_burst(dram: Controllers, channel: Channel, number: int) -> None:
         remove(dram.request_lists, queue, item)
         if not queue.head:
             channel.busy_banks[direction] &= ~(1 << number)
+            channel.row_filters[2 * number + direction] = 0
         if request.blocks:
             _unblock(dram, channel, request)
         give_back(dram.request_lists, item)

@@ -57,6 +57,7 @@ class Channel(Struct):
     ready: ByCommand
     banks: Rows[Bank]
     groups: Rows[BankGroup]
+    row_filters: Rows[int]  # [2 * bank + direction]: a bit for each row that may be in that queue
     origin_cycle: int
     number: int
     cycle: int  # nothing more happens before it
@@ -172,12 +173,14 @@ def make_controllers(
     banks = arena.rows(Bank, dram.channels * dram.banks)
     banks.array["open_row"] = CLOSED
     groups = arena.rows(BankGroup, dram.channels * dram.bank_groups)
+    filters = arena.rows(int, dram.channels * 2 * dram.banks)
     interval = timing.refi // controllers.refreshes_per_refi
     for number in range(dram.channels):
         channel = controllers.channels[number]
         channel.number = number
         channel.banks = banks.part(number * dram.banks, dram.banks)
         channel.groups = groups.part(number * dram.bank_groups, dram.bank_groups)
+        channel.row_filters = filters.part(number * 2 * dram.banks, 2 * dram.banks)
         channel.column_cycle = channel.row_cycle = channel.ask_cycle = NEVER
         channel.head_arrival_cycle[0] = channel.head_arrival_cycle[1] = NEVER
         channel.last_choice = Choice.COMMUNICATION

@@ -76,6 +76,7 @@ if TYPE_CHECKING:
 
     class Rows(Generic[Item]):
         address: int
+        length: int
         array: NDArray[Any]  # a view; outside kernels only
 
         def part(self, first: int, length: int) -> "Rows[Item]": ...

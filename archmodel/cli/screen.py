@@ -132,6 +132,15 @@ def _ideals(result: Result) -> Iterator[str]:
     yield f"ideal overlap, from serial's times: {ideal}"
     if full != ideal:
         yield f"  of the whole collective: {full}"
+    times_us = result.summary.set_index("scheme")["time_us"]
+    if passing := ", ".join(times_us.index[times_us < bounds["ideal_us"]]):
+        serial = result.bounds.set_index("scheme").loc[REFERENCE_SCHEME]
+        spent_us = serial_us - serial["gemm_alone_us"]
+        yield f"  not a bound, and passed by {passing}"
+        yield (
+            f"  a scheme can also shorten serial's {spent_us:{time}} us of communication "
+            f"({serial['link_us']:{time}} us on the wire)"
+        )
 
 
 def _remarks(origin: Mapping[str, Any]) -> Iterator[str]:

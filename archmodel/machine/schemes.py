@@ -26,7 +26,8 @@ class CuSplit(Section):
     """Compute units reserved for the collective; if not set, a fifth of them, but no more than
     `collective.channels`."""
     chunks: int | None = Field(None, ge=1, le=1024)
-    """Pieces in which the collective follows the GEMM; one for each wave if not set."""
+    """Pieces in which the collective follows the GEMM; if not set, one for each wave, or fewer
+    where such small messages are slow."""
 
 
 class CopyEngine(Section):

@@ -201,6 +201,10 @@ class PlanBuilder:
     ) -> None:
         if not 1 <= gpus <= limits.GPUS.most:
             raise InputError(f"{gpus} GPUs: the limit is 1 to {limits.GPUS.most}")
+        for key in ("slow_gpu", "slow_link", "late_gpu"):
+            rank = getattr(machine.uneven, key)
+            if rank is not None and rank >= gpus > 1:  # one GPU alone is a reference run
+                raise InputError(f"uneven.{key} is {rank}, but the GPUs are 0 to {gpus - 1}")
         self.machine = machine
         self.gpus = gpus
         self.policy = policy

@@ -1,11 +1,18 @@
 """The collective has compute units of its own, and follows the GEMM's waves."""
 
+from functools import cache
+
+from archmodel.collectives.program import Program
 from archmodel.errors import NotApplicableError
 from archmodel.machine.collective import for_gpus
 from archmodel.plan import Plan, UnitKind
 from archmodel.schemes.job import Draft, Job
 from archmodel.schemes.pieces import equal_pieces, pipeline
+from archmodel.schemes.pilots import collective_us, kernel_us
 from archmodel.workloads.tables import ceil_div
+
+FEWEST_PIECES = 2  # that overlap at all
+CLEAR_GAIN = 0.05  # less is within the error of the estimate that chooses the pieces
 
 
 def plan(job: Job) -> Plan:
@@ -17,8 +24,7 @@ def plan(job: Job) -> Plan:
             f"reserving {reserved} of {compute.units} compute units (cu_split.units) "
             "leaves none for the GEMM"
         )
-    waves = ceil_div(job.kernel.workgroups, (compute.units - reserved) * compute.workgroups)
-    draft = Draft(job, equal_pieces(job, machine.cu_split.chunks or waves))
+    draft = Draft(job, equal_pieces(job, machine.cu_split.chunks or piece_count(job, reserved)))
     return pipeline(
         draft,
         relaunch=False,
@@ -26,3 +32,24 @@ def plan(job: Job) -> Plan:
         gemm_pool=draft.plan.pool(UnitKind.COMPUTE, first=reserved),
         pool=draft.plan.pool(UnitKind.COMPUTE, units=reserved),
     )
+
+
+def piece_count(job: Job, reserved: int) -> int:
+    """One piece a wave, or fewer if that is clearly quicker: each pays the ring's handshakes."""
+    compute, workgroups = job.machine.compute, job.kernel.workgroups
+    waves = ceil_div(workgroups, (compute.units - reserved) * compute.workgroups)
+    count = len(equal_pieces(job, waves))
+    if count <= FEWEST_PIECES or isinstance(job.collective, Program):  # it fits only some cuts
+        return count
+    gemm_us = waves * kernel_us(job, min(compute.units * compute.workgroups / workgroups, 1))
+
+    @cache
+    def pipelined_us(pieces: int) -> float:
+        share = equal_pieces(job, pieces)[-1] / job.cut_bytes
+        piece_us = collective_us(job, share, reserved, launch=False)
+        return max(gemm_us / pieces + piece_us / share, gemm_us + piece_us)
+
+    best = count
+    while best > FEWEST_PIECES and pipelined_us(ceil_div(best, 2)) < pipelined_us(best):
+        best = ceil_div(best, 2)
+    return best if pipelined_us(best) < (1 - CLEAR_GAIN) * pipelined_us(count) else count

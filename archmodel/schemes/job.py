@@ -52,10 +52,6 @@ class Job:
             raise InputError(f"unknown collective {self.collective}{hint}")
         if self.kind != NO_COLLECTIVE and self.gpus < 2:
             raise InputError(f"{self.trace.name}: {self.kind} needs at least 2 GPUs")
-        for key in ("slow_gpu", "slow_link", "late_gpu"):
-            rank = getattr(self.machine.uneven, key)
-            if rank is not None and rank >= self.gpus > 1:
-                raise InputError(f"uneven.{key} is {rank}, but the GPUs are 0 to {self.gpus - 1}")
 
     @property
     def gpus(self) -> int:

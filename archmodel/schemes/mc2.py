@@ -1,15 +1,16 @@
 """MC2, from Huawei's Ascend C guide: one launch, cut along M into long tiles and a short one,
 while an engine that adds, and takes no compute unit, communicates."""
 
-from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from archmodel.errors import InputError
-from archmodel.plan import Plan, PlanBuilder, workgroups_of
+from archmodel.plan import Plan
 from archmodel.schemes.job import Draft, Job
 from archmodel.schemes.pieces import pipeline, row_bytes, tile_rows
+from archmodel.schemes.pilots import collective_us, kernel_us
 from archmodel.workloads.tables import ceil_div
 
 ENGINE = "copy-add"
@@ -88,28 +89,10 @@ def _pipelined_us(cut: list[int], first: Cost, second: Cost) -> float:
 
 def _time_alone(job: Job, rows: int, unit: int) -> tuple[Cost, Cost]:
     """Simulate the matmul and the collective, each alone, at two sizes."""
-    from archmodel import engine  # no other plan needs Numba to be built
-
-    job = replace(job, all_gpus=False)
     few = max(rows // SAMPLE_SHARE // unit, 1) * unit
     costs = []
-    for part in (_matmul_alone, _collective_alone):
-        few_us, all_us = (engine.run(part(job, n / rows)).time_us for n in (few, rows))
+    for part in (kernel_us, partial(collective_us, engine=ENGINE)):
+        few_us, all_us = (part(job, n / rows) for n in (few, rows))
         row_us = max(all_us - few_us, all_us / rows) / (rows - few)
         costs.append(Cost(max(all_us - row_us * rows, 0), row_us))
     return costs[0], costs[1]
-
-
-def _matmul_alone(job: Job, share: float) -> Plan:
-    builder = PlanBuilder(job.machine, job.gpus, symmetric=True)
-    chosen = np.arange(max(round(share * job.kernel.workgroups), 1))
-    for gpu in builder.parts:
-        workgroups_of(gpu, job.kernel).select(chosen).add()
-    return builder.build()
-
-
-def _collective_alone(job: Job, share: float) -> Plan:
-    length = min(round(share * job.cut_bytes), job.cut_bytes)
-    lengths = [n for n in (length, job.cut_bytes - length) if n]
-    draft = Draft(replace(job, trace=replace(job.trace, kernels=(job.kernel,))), lengths)
-    return draft.finish(draft.collective(draft.start, engine=ENGINE))

@@ -113,6 +113,12 @@ def test_the_screen_is_one_screen_and_shows_the_times(result, replay):
         assert any(label in line for line in lines)
 
 
+def test_the_screen_names_the_schemes_that_pass_the_ideal(replay):
+    costly = ("--collective", "all-gather", "--set", "collective.simple.start_ns=100000")
+    assert "not a bound, and passed by t3, t3-mca\n" in replay(*FLAGS, *costly).stdout
+    assert "not a bound" not in replay(*FLAGS, *costly, "--scheme", "serial,chunked").stdout
+
+
 def test_the_command_log_has_a_row_for_each_request_and_the_audit_says_it_ran(result, replay):
     run = replay(*FLAGS, "--scheme", "t3", "--commands", "log.csv", "--audit")
     log, dram = pd.read_csv("log.csv"), result.dram.query("scheme == 't3'").sum()

@@ -1,6 +1,7 @@
 """What the field knows about the other ways to overlap."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from overlapping import (
     traffic,
 )
 
+import archmodel
 from archmodel import engine, replay
 from archmodel.errors import InputError, NotApplicableError
 from archmodel.machine import load_machine
@@ -79,6 +81,20 @@ def test_cu_split_launches_its_collective_once():
         for ns in (0, 50_000)
     )
     assert 25 < costly - free < 75
+
+
+def test_cu_split_joins_waves_only_where_small_messages_are_slow():
+    def default_and_each_wave_us(step_ns):
+        keys = {"link.gb_per_s": 60, "dram.channels": 16, "collective.simple.step_ns": step_ns}
+        return [
+            time_us("cu-split", keys=keys | cut, **BALANCED)
+            for cut in ({}, {"cu_split.chunks": 22})  # 128 workgroups, 6 at a time
+        ]
+
+    default_us, each_wave_us = default_and_each_wave_us(3000)
+    assert default_us < 0.6 * each_wave_us
+    default_us, each_wave_us = default_and_each_wave_us(0)
+    assert default_us <= each_wave_us
 
 
 def mc2_job(collective, link_gb_per_s):
@@ -240,6 +256,20 @@ def test_a_scheme_that_does_not_apply_says_why(scheme, options, message):
 def test_bad_input_is_named(scheme, options, message):
     with pytest.raises(InputError, match=message):
         plan_of(scheme, **options)
+
+
+@pytest.mark.parametrize("key", ["slow_gpu", "slow_link", "late_gpu"])
+@pytest.mark.parametrize(
+    "study",
+    [
+        partial(archmodel.collective, "all-reduce", "64KiB"),
+        partial(archmodel.matmul, "256x256x256", a="row", b="col", c="row"),
+    ],
+    ids=["collective", "matmul"],
+)
+def test_every_study_refuses_a_straggler_that_is_not_there(study, key):
+    with pytest.raises(InputError, match=f"uneven.{key} is 4, but the GPUs are 0 to 3"):
+        study(gpus=4, config=TINY, overrides={f"uneven.{key}": 4})
 
 
 def test_other_kernels_of_the_trace_run_before_and_after(tiny_machine):

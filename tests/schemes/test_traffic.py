@@ -1,12 +1,15 @@
 """Each scheme moves what its closed form says, and leaves the right data on every GPU."""
 
+import numpy as np
 import pytest
 from audited import run_audited
 from overlapping import BALANCED, audited, plan_of, traffic, without_zeros
 
 from archmodel import engine
+from archmodel.plan import Op
 from archmodel.results.bounds import bounds_of
 from archmodel.schemes import SCHEMES
+from archmodel.workloads.gemm import gemm_trace
 
 RS, AG, A2A = "reduce-scatter", "all-gather", "all-to-all"
 SHAPE = (512, 128, 64)
@@ -85,6 +88,26 @@ def test_all_gpus_agree_with_the_mirrored_one(scheme):
     assert len(every.gpus) == 4
     assert all(traffic(every, gpu) == traffic(mirrored) for gpu in range(4))
     assert every.time_us == pytest.approx(mirrored.time_us, rel=0.03)
+
+
+@pytest.mark.parametrize("topology", ["ring", "mesh", "switch"])
+@pytest.mark.parametrize("scheme", ["t3", "fused"])
+def test_each_rank_walks_its_tiles_as_the_mirrored_one_does(scheme, topology):
+    m, _, k = BALANCED["shape"]
+    plan = plan_of(scheme, keys={"link.topology": topology}, all_gpus=True, **BALANCED)
+    a = gemm_trace(*BALANCED["shape"], gpus=4, tile=BALANCED["tile"]).kernels[0].input
+
+    def walk(part):
+        """The GEMM's loads in order, with A's counted from the rank's own rows."""
+        own = part.tasks["source"][part.steps["task"]] == plan.sources.index("gemm")
+        loads = part.accesses[own[part.accesses["step"]] & (part.accesses["op"] == Op.READ)]
+        offsets = loads["address"] - a.address
+        turned = (offsets - part.rank * m * k * 2 // 4) % a.size_bytes
+        return np.where((offsets >= 0) & (offsets < a.size_bytes), turned, offsets).tolist()
+
+    first, *others = map(walk, plan.parts)
+    assert first
+    assert others == [first] * 3
 
 
 @pytest.mark.parametrize("topology", ["mesh", "switch"])

@@ -110,7 +110,24 @@ def test_a_failing_point_is_a_row_with_its_error(sweep):
     assert (table["error"][~bad] == "").all()
 
 
-def test_a_scheme_that_stalls_leaves_the_others_their_rows(sweep, tmp_path):
+def test_a_scheme_that_fails_leaves_the_others_their_rows(sweep):
+    with pytest.warns(ArchmodelWarning, match="no collective to overlap"):
+        table = sweep({"collective": ["none"]}).summary
+    assert list(table["time_us"].notna()) == [True, False]
+
+
+def test_python_gives_a_grid_in_its_own_forms(sweep, tmp_path):
+    policy = tmp_path / "mine.py"
+    policy.write_text(NEVER_COMMUNICATE.replace("NONE", "COMMUNICATION"))
+    grid = {"dram.channels": (2**power for power in range(2)), "arbiter.policy": [policy]}
+    result = sweep(grid, set={"link.gb_per_s": 75}, overrides={"link.gb_per_s": 1}, schemes="t3")
+    assert result.provenance["study"]["grid"]["dram.channels"] == [1, 2]
+    assert (result.summary["time_us"] > result.summary["link_bytes"] / 1000).all()
+    with pytest.raises(InputError, match="takes a policy as a file"):
+        sweep({"arbiter.policy": [print]})
+
+
+def test_a_policy_that_stalls_is_a_row_with_its_error(sweep, tmp_path):
     (tmp_path / "starve.py").write_text(NEVER_COMMUNICATE)
     grid = {"arbiter.policy": ["round-robin", str(tmp_path / "starve.py")]}
     with pytest.warns(ArchmodelWarning, match="stalled"):
@@ -162,6 +179,8 @@ def test_a_placement_moves_each_matrix_whole():
         ),
         ("[grid]\ngpu = [2]", "unknown key gpu; did you mean gpus?"),
         ("[set]\ncache.sise = 1", "did you mean cache.size?"),
+        ('[set]\nlink.gb_per_s = "fast"', "link.gb_per_s = 'fast': should be a valid number"),
+        ('policy = "mine.py"', '"arbiter.policy" = "mine.py" under [set]'),
         ('scheems = ["t3"]', "did you mean schemes?"),
         ('schemes = ["t3-mac"]', "did you mean t3-mca?"),
         ("[cache]\nsize = 1", "config keys go under [set] or [grid]"),

@@ -22,6 +22,7 @@ from archmodel.studies.sweep.worker import Rows, failed
 def sweep(
     study: PathLike | Mapping[str, Any] | None = None,
     *,
+    overrides: Mapping[str, Any] | None = None,
     jobs: int | None = None,
     scheduler: Any = None,
     store: PathLike | None = None,
@@ -32,18 +33,20 @@ def sweep(
     """Replay every point of a study's grid. The result's `summary` has a row for each scheme there.
 
     `study` is a study file, or its contents; further keywords, such as `trace`, `schemes`, `grid`
-    and `placements`, are more of its keys. `scheduler` is a Dask scheduler's address or file, or a
-    client or cluster. Finished points are kept in the folder `store`, by default in the user's
-    cache, and are not run again unless `fresh`.
+    and `placements`, are more of its keys, and `overrides` adds to its `[set]`. `scheduler` is a
+    Dask scheduler's address or file, or a client or cluster. Finished points are kept in the folder
+    `store`, by default in the user's cache, and are not run again unless `fresh`.
     """
     if jobs is not None and (jobs < 1 or scheduler is not None):
         raise InputError("--jobs is a number of local cores, from 1; leave it out with --scheduler")
     path = None if study is None or isinstance(study, Mapping) else Path(study).expanduser()
     document = (read_toml(path) if path else dict(study or {})) | keys  # type: ignore[arg-type]
     with place(path or "study"):
-        parsed = parse_study(document, path.parent if path else Path())
+        parsed = parse_study(document, path.parent if path else Path(), overrides)
         points = Points(parsed)
         cells = list(points.cells())
+        if not any(cell.point for cell in cells):
+            raise InputError(cells[0].error)
 
     kept = Store(store)
     unique = {cell.point.key: cell.point for cell in cells if cell.point}
@@ -67,7 +70,7 @@ def sweep(
     counts = {"total": len(cells), "run": len(pending), "resumed": len(unique) - len(pending)}
     origin = provenance(
         "sweep",
-        study=document,
+        study=document | {"set": parsed.overrides, "grid": parsed.grid, "schemes": parsed.schemes},
         grid=list(parsed.grid),
         points=counts,
         store=str(kept.folder),

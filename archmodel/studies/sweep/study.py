@@ -1,7 +1,8 @@
 """A study file, checked before anything runs."""
 
 import math
-from collections.abc import Iterator, Mapping
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -32,6 +33,7 @@ OPTIONS: dict[str, tuple[type, ...]] = {
     "independent": (bool,),
 }
 _OTHER_KEYS = ("version", "schemes", "placements", "set", "grid")
+_POLICY_HINT = 'a sweep takes a policy as a file, like "arbiter.policy" = "mine.py" under [set]'
 _TYPE_WORDS = {str: "text", int: "a whole number", bool: "true or false"}
 
 
@@ -50,7 +52,10 @@ class Study:
             yield dict(zip(self.grid, values, strict=True))
 
 
-def parse_study(document: Mapping[str, Any], folder: Path) -> Study:
+def parse_study(
+    document: Mapping[str, Any], folder: Path, more: Mapping[str, Any] | None = None
+) -> Study:
+    """`more` config keys go on top of the document's `[set]`."""
     values = dict(document)
     check_version("study", values.get("version", STUDY_VERSION), STUDY_VERSION)
     for key in values:
@@ -58,11 +63,12 @@ def parse_study(document: Mapping[str, Any], folder: Path) -> Study:
             hint = did_you_mean(str(key), (*OPTIONS, *_OTHER_KEYS))
             if any(str(key) in (known, known.partition(".")[0]) for known in config_keys()):
                 hint = "; config keys go under [set] or [grid]"
+            elif key == "policy":
+                hint = f"; {_POLICY_HINT}"
             raise InputError(f"unknown key {key}{hint}")
     options = {key: _option(key, values[key]) for key in OPTIONS if key in values}
-    overrides, grid = _table(values, "set"), _table(values, "grid")
-    for key in overrides:
-        field_of(key)
+    overrides, grid = _table(values, "set") | dict(flatten(more or {})), _table(values, "grid")
+    overrides = {key: _setting(key, value) for key, value in overrides.items()}
     # Schemes are compared within each point, so they are no dimension of the grid.
     lists = [values.get("schemes"), grid.pop("scheme", None), grid.pop("schemes", None)]
     schemes = [name for names in lists if names is not None for name in _schemes(names)]
@@ -92,8 +98,15 @@ def _option(key: str, value: Any) -> Any:
     types = OPTIONS[key]
     if not isinstance(value, types) or (isinstance(value, bool) and bool not in types):
         hint = "; a list of values goes under [grid]" if isinstance(value, list) else ""
-        raise InputError(f"{key} must be {_TYPE_WORDS[types[0]]}, not {value!r}{hint}")
+        raise InputError(f"{key} must be {_TYPE_WORDS[types[0]]}, not {reprlib.repr(value)}{hint}")
     return value
+
+
+def _setting(key: str, value: Any) -> Any:
+    field_of(key)
+    if callable(value):
+        raise InputError(f"{key}: {_POLICY_HINT}")
+    return str(value) if isinstance(value, Path) else value
 
 
 def _dimension(key: str, values: Any) -> list[Any]:
@@ -103,10 +116,11 @@ def _dimension(key: str, values: Any) -> list[Any]:
         field_of(key)
     if hasattr(values, "tolist"):
         values = values.tolist()
-    values = list(values) if isinstance(values, list | tuple | range) else [values]
+    is_many = isinstance(values, Iterable) and not isinstance(values, str)
+    values = list(values) if is_many else [values]
     if not values:
         raise InputError(f"[grid] lists no value for {key}")
-    return [_option(key, value) for value in values] if key in OPTIONS else values
+    return [(_option if key in OPTIONS else _setting)(key, value) for value in values]
 
 
 def _schemes(names: Any) -> list[str]:

@@ -185,6 +185,11 @@ def test_the_command_prints_every_gpu_and_verifies(command):
     assert "all 9,000 elements equal A @ B" in result.stdout
 
 
+def test_a_mesh_serves_the_placements_among_named_layouts(run):
+    spelt = run("row Replicate(),Shard(1) row", mesh="2x2", gemm=(64, 64, 64))
+    assert time_us(spelt) == time_us(run("row column:r=2 row", gemm=(64, 64, 64)))
+
+
 def test_a_search_keeps_the_layouts_that_are_given(command):
     result = command("--gemm 64x64x64 --gpus 2 --a row --b cyclic:32x16 --search --json")
     tables = json.loads(result.stdout)
@@ -206,6 +211,7 @@ def test_a_search_keeps_the_layouts_that_are_given(command):
         ("--search --memory 1MiB", "no layout fits in 1 MiB"),
         ("--a row --b row", "give a layout for --c"),
         ("--a row --b row --c row --top 3", "--top goes only with --search"),
+        ("--a block --b row --c S0,R@2x2 --mesh 1x4", "--mesh goes only with placements"),
         ("--a row --b row --c row --scheme t3", "choose from sliced, dtensor"),
         ("--a row --b row --c cyclic:512x512 --scheme dtensor", "no block-cyclic placement"),
         ("--a row --b row --c row --set matmul.accumulate=op-and-store", "dram.adders=true"),

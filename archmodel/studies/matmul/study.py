@@ -22,7 +22,7 @@ from archmodel.trace.checks import check_range
 from archmodel.units import format_size, parse_shape, parse_size
 from archmodel.workloads.sliced.operations import STATIONARY, Problem, stationary_choices
 from archmodel.workloads.sliced.schedule import NoRoomError, Schedule, make_schedule
-from archmodel.workloads.sliced.spelling import LayoutLike, block_layouts, parse_layout
+from archmodel.workloads.sliced.spelling import LayoutLike, block_layouts, parse_layout, takes_mesh
 from archmodel.workloads.sliced.verify import wrong_elements
 
 SCHEMES = ("sliced", "dtensor")
@@ -70,6 +70,11 @@ def matmul(
         raise InputError(f"give a layout for --{missing[0]}, such as row or column, or --search")
     if top != 1 and not search:
         raise InputError("--top goes only with --search")
+    if mesh is not None and not any(takes_mesh(each) for each in given.values() if each):
+        raise InputError(
+            "--mesh goes only with placements, like 'Shard(0),Replicate()'; "
+            "a named layout takes its own grid, like block:2x4"
+        )
     layouts = [
         list(block_layouts(gpus))
         if spelling is None

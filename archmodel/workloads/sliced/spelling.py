@@ -27,15 +27,20 @@ def parse_layout(
     spelling: LayoutLike, gpus: int, mesh: str | Sequence[int] | None = None, what: str = "layout"
 ) -> Layout:
     """`NAME[:SIZES][:r=COPIES]`, or placements as text or as PyTorch's own objects."""
-    if isinstance(spelling, list | tuple):
-        spelling = ",".join(map(str, spelling))
-    text = "".join(str(spelling).lower().split())
+    spelling = _as_text(spelling)
+    text = _compact(spelling)
     try:
         if _PLACEMENTS.match(text):
             return _from_placements(text, gpus, mesh)
         return _from_name(text, gpus)
     except InputError as error:
-        raise InputError(f"{what} {str(spelling)!r}: {error}") from None
+        raise InputError(f"{what} {spelling!r}: {error}") from None
+
+
+def takes_mesh(spelling: LayoutLike) -> bool:
+    """Whether these are placements that name no mesh of their own."""
+    text = _compact(_as_text(spelling))
+    return bool(_PLACEMENTS.match(text)) and "@" not in text
 
 
 def block_layouts(gpus: int) -> Iterator[Layout]:
@@ -43,6 +48,14 @@ def block_layouts(gpus: int) -> Iterator[Layout]:
     for copies in _divisors(gpus):
         for rows in reversed(_divisors(gpus // copies)):
             yield _on_grid(copies, (rows, gpus // copies // rows))
+
+
+def _as_text(spelling: LayoutLike) -> str:
+    return ",".join(map(str, spelling)) if isinstance(spelling, list | tuple) else str(spelling)
+
+
+def _compact(text: str) -> str:
+    return "".join(text.lower().split())
 
 
 def _from_name(text: str, gpus: int) -> Layout:

@@ -27,17 +27,17 @@ UNWRAPPED_COLUMNS = 10_000
 def emit(
     result: Result,
     *,
-    as_json: bool = False,
+    show: Callable[[Result], None],
+    as_json: bool,
     out: Path | None = None,
     timeline: Path | None = None,
-    show: Callable[[Result], None] | None = None,
 ) -> None:
     """Print a result, save it, and exit 1 if it holds failures."""
     try:
         if as_json:
             click.echo(result.to_json())
         else:
-            (show or show_tables)(result)
+            show(result)
             _say_audit_passed(result)
     finally:  # a closed pipe must not cost the file, nor a full disk the screen
         if out:
@@ -61,11 +61,6 @@ def _say_audit_passed(result: Result) -> None:
         commands, data_bytes = result.audit[["commands", "data_bytes"]].sum()
         data = f" and {format_size(data_bytes)} of output" if data_bytes else ""
         say(f"\naudit passed: {commands:,} DRAM commands{data}")
-
-
-def show_tables(result: Result) -> None:
-    for name, frame in result.tables.items():
-        print_table(frame, name if len(result.tables) > 1 else None)
 
 
 def say(text: str = "", style: Literal["bold"] | None = None) -> None:

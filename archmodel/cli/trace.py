@@ -11,9 +11,6 @@ from archmodel.cli import COMMANDS, options
 from archmodel.cli.output import emit, note, print_record, print_table, say
 
 if TYPE_CHECKING:
-    pass
-
-if TYPE_CHECKING:
     from archmodel.results import Result
 
 _LAYOUT = click.Choice(["row", "column"], case_sensitive=False)

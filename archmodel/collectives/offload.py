@@ -191,12 +191,12 @@ class _Mapper:
         if total.outputs:
             return self._layout.resolve(total.rank, Place(Buffer.output, total.outputs[0]))
         for term in self._terms[total]:
-            if term.own is not None and self._may_stay(total, term.own):
+            if term.own is not None and self._may_stay(total):
                 return self._layout.resolve(total.rank, Place(Buffer.input, term.own))
         return None
 
-    def _may_stay(self, total: _Value, own: int) -> bool:
-        """In place, a result later lands on input[own]. It must not overtake a read of this sum.
+    def _may_stay(self, total: _Value) -> bool:
+        """In place, a result later lands on the input. It must not overtake a read of this sum.
 
         It cannot if the sum is read just once, since that result includes the sum.
         """

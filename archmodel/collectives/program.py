@@ -31,10 +31,6 @@ class Protocol(NamedTuple):
     threads: int
 
     @property
-    def fifo_bytes(self) -> int:
-        return FIFO_SLOTS * self.slot_bytes
-
-    @property
     def messages_in_flight(self) -> int:
         return FIFO_SLOTS // self.slots_per_message
 

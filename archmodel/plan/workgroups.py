@@ -49,14 +49,13 @@ def workgroups_of(
     *,
     pool: int | None = None,
     source: str = "gemm",
-    phase: str | None = None,
 ) -> Workgroups:
     """The kernel as it is: cached, local, and on all compute units unless `pool` is given."""
     plan, compute = gpu.plan, gpu.plan.machine.compute
     task = Task(
         plan.pool(UnitKind.COMPUTE) if pool is None else pool,
         plan.source(source),
-        plan.phase(phase or source),
+        plan.phase(source),
         depth=compute.prefetch_depth,
     )
     tasks = np.full(kernel.workgroups, np.array(tuple(task), tables.TASK))

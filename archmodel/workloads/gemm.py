@@ -92,7 +92,7 @@ def gemm_kernels(gemm: Gemm, *, chunks: int = 1, start: int = 0) -> tuple[Kernel
     )
 
 
-def gemm_kernel(gemm: Gemm, at: Operands, *, chunks: int = 1, name: str = "gemm") -> Kernel:
+def gemm_kernel(gemm: Gemm, at: Operands, *, chunks: int = 1) -> Kernel:
     """A workgroup for each tile of C: it walks along K, then each wavefront stores its part.
 
     With split-K, `at.c` receives one fp32 copy of C for each part of K.
@@ -129,7 +129,7 @@ def gemm_kernel(gemm: Gemm, at: Operands, *, chunks: int = 1, name: str = "gemm"
     has_input = a.pitch_bytes == a.line_bytes
     has_output = gemm.split_k == 1 and at.c_pitch in (0, gemm.n * element)
     return Kernel(
-        name,
+        "gemm",
         *tables.build(),
         dtype=gemm.dtype,
         gemm=gemm,

@@ -13,13 +13,13 @@ BLOCK_ELEMENTS = 1 << 24  # of A or B, converted to floating point at once
 Tiles = dict[tuple[int, TileIndex], NDArray[np.generic]]  # by the rank that holds them
 
 
-def wrong_elements(problem: Problem, lists: list[list[Operation]], seed: int = 0) -> int:
+def wrong_elements(problem: Problem, lists: list[list[Operation]]) -> int:
     """How many elements of copy 0 of C differ from `A @ B`, for random A and B."""
     m, k, n = problem.extents
     exact = np.dtype(np.float32 if k * LARGEST_ENTRY**2 < 1 << 24 else np.float64)
     outputs = problem.c.copies + 2
     VERIFY_BYTES.check(m * k + k * n + outputs * m * n * exact.itemsize)
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(0)
     a, b = (
         random.integers(-LARGEST_ENTRY, LARGEST_ENTRY + 1, shape, np.int8)
         for shape in ((m, k), (k, n))

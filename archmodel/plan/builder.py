@@ -26,9 +26,9 @@ from archmodel.plan.tables import (
     UnitKind,
     Wait,
 )
+from archmodel.trace.model import PAGE_BYTES
 
 Key = TypeVar("Key", bound=Hashable)
-BUFFER_ALIGNMENT_BYTES = 2 << 20  # a GPU's large page
 
 
 class _Rows:
@@ -221,8 +221,8 @@ class PlanBuilder:
 
     def reserve(self, end_address: int) -> None:
         """Keep later buffers above this address."""
-        pages = -(-end_address // BUFFER_ALIGNMENT_BYTES)
-        self._free_address = max(self._free_address, pages * BUFFER_ALIGNMENT_BYTES)
+        pages = -(-end_address // PAGE_BYTES)
+        self._free_address = max(self._free_address, pages * PAGE_BYTES)
 
     def buffer(
         self,

@@ -17,18 +17,9 @@ class Footprint(NamedTuple):
     last: Indices
 
 
-def reach(kernel: Kernel) -> tuple[Indices, Indices]:
-    """The first and the last byte of each access, over all its rows and repeats."""
-    accesses = kernel.accesses
-    down = (accesses["rows"] - 1) * accesses["row_stride"]
-    along = (kernel.steps["repeat"][accesses["step"]] - 1) * accesses["repeat_stride"]
-    first = accesses["address"] + np.minimum(down, 0) + np.minimum(along, 0)
-    return first, first + abs(down) + abs(along) + accesses["row_bytes"] - 1
-
-
 def touches(kernel: Kernel, extent: Extent, op: int) -> NDArray[np.bool_]:
     """Which accesses are of this kind and reach into the extent."""
-    first, last = reach(kernel)
+    first, last = kernel.reach()
     return (kernel.accesses["op"] == op) & (first < extent.end) & (last >= extent.address)
 
 
@@ -36,7 +27,7 @@ def footprint(kernel: Kernel, extent: Extent, op: int) -> Footprint:
     inside = touches(kernel, extent, op)
     workgroup = kernel.steps["workgroup"][kernel.accesses["step"][inside]]
     first, last = (
-        np.clip(edge[inside] - extent.address, 0, extent.size_bytes - 1) for edge in reach(kernel)
+        np.clip(edge[inside] - extent.address, 0, extent.size_bytes - 1) for edge in kernel.reach()
     )
     result = Footprint(
         np.full(kernel.workgroups, extent.size_bytes - 1), np.full(kernel.workgroups, -1)

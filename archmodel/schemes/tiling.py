@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archmodel.errors import NotApplicableError
-from archmodel.schemes.footprint import Indices, reach, touches
+from archmodel.schemes.footprint import Indices, touches
 from archmodel.trace.model import STORE, Extent, Kernel
 
 # `offset` counts from the chunk's start; `access` is the kernel's store of the tile, if any.
@@ -96,7 +96,7 @@ def _unroll(kernel: Kernel, output: Extent) -> Kernel:
 
 
 def _cut(kernel: Kernel, output: Extent, edges: Indices) -> Kernel:
-    first, last = (_chunk_at(edges, edge) for edge in reach(kernel))
+    first, last = (_chunk_at(edges, edge) for edge in kernel.reach())
     crosses = touches(kernel, output, STORE) & (first != last)
     parts = []
     for store in kernel.accesses[crosses]:

@@ -17,6 +17,7 @@ DTYPE_SPELLINGS = {  # PyTorch's
 }
 LAYOUTS = ("row", "column")  # which of a matrix's lines is contiguous
 ORDERS = ("grouped", "row-major", "column-major")  # of a GEMM's tiles
+PAGE_BYTES = 2 << 20  # a GPU's large page: every matrix and buffer starts on one
 LOAD, STORE = 0, 1
 WHOLE_WORKGROUP = -1  # the `wavefront` of an access that all wavefronts share
 
@@ -93,16 +94,18 @@ class Kernel:
     def workgroups(self) -> int:
         return int(self.steps["workgroup"][-1]) + 1
 
+    def reach(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The first and the last byte of each access, over all its rows and repeats."""
+        accesses = self.accesses
+        down = (accesses["rows"] - 1) * accesses["row_stride"]
+        along = (self.steps["repeat"][accesses["step"]] - 1) * accesses["repeat_stride"]
+        first = accesses["address"] + np.minimum(down, 0) + np.minimum(along, 0)
+        return first, first + abs(down) + abs(along) + accesses["row_bytes"] - 1
+
     @property
     def end_address(self) -> int:
         """The first byte above all that the kernel touches."""
-        a = self.accesses
-        ends = (
-            a["address"]
-            + a["row_bytes"]
-            + np.maximum((a["rows"] - 1) * a["row_stride"], 0)
-            + np.maximum((self.steps["repeat"][a["step"]] - 1) * a["repeat_stride"], 0)
-        )
+        ends = self.reach()[1] + 1
         extents = [extent.end for extent in (self.input, self.output) if extent]
         return max([int(ends.max(initial=0)), *extents])
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from archmodel.trace.model import Extent, Kernel, Trace
-from archmodel.workloads.tables import PAGE_BYTES
+from archmodel.trace.model import PAGE_BYTES, Extent, Kernel, Trace
 
 GAP_UNIT_BYTES = 4096  # keeps every line and sector aligned as it was
 LARGEST_GAP_BYTES = 32 << 20
@@ -45,12 +44,6 @@ def relocated(trace: Trace, seed: int) -> Trace:
 
 def _ranges(kernel: Kernel) -> Addresses:
     """The first and the last byte of each access and of each declared extent."""
-    rows = kernel.accesses
-    repeats = kernel.steps["repeat"][rows["step"]]
-    reaches = np.stack(
-        [(rows["rows"] - 1) * rows["row_stride"], (repeats - 1) * rows["repeat_stride"]]
-    )
-    first = rows["address"] + np.minimum(reaches, 0).sum(axis=0)
-    last = rows["address"] + np.maximum(reaches, 0).sum(axis=0) + rows["row_bytes"] - 1
+    first, last = kernel.reach()
     extents = [(each.address, each.end - 1) for each in (kernel.input, kernel.output) if each]
     return np.concatenate([np.stack([first, last], axis=1), np.array(extents, int).reshape(-1, 2)])

@@ -5,9 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from archmodel.errors import InputError
 from archmodel.trace.checks import MAX_ROWS
-from archmodel.trace.model import ACCESS, STEP, WHOLE_WORKGROUP
-
-PAGE_BYTES = 2 << 20  # a GPU's large page: every matrix starts on one
+from archmodel.trace.model import ACCESS, PAGE_BYTES, STEP, WHOLE_WORKGROUP
 
 
 def ceil_div(count: int, size: int) -> int:

@@ -11,9 +11,9 @@ import numpy as np
 from archmodel import limits
 from archmodel.errors import InputError, warn
 from archmodel.files import PathLike, read_text
-from archmodel.trace.accelsim.traceg import PAGE_BYTES, read_traceg
+from archmodel.trace.accelsim.traceg import read_traceg
 from archmodel.trace.checks import MAX_KERNELS, MAX_ROWS
-from archmodel.trace.model import Kernel, Trace
+from archmodel.trace.model import PAGE_BYTES, Kernel, Trace
 
 _KERNEL_FILE = re.compile(r"[^,]*\.traceg?(\.(xz|gz|bz2))?", re.IGNORECASE)
 _COPY = re.compile(r"memcpy(\w+)\s*[,;\t]\s*0x[0-9a-f]+\s*[,;\t]\s*(\d{1,18})", re.IGNORECASE)

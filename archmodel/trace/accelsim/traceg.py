@@ -20,10 +20,9 @@ from archmodel.errors import InputError, warn
 from archmodel.files import PathLike, read_lines
 from archmodel.trace.accelsim.instructions import Dialect, Instruction, parse
 from archmodel.trace.checks import MAX_ROWS, MAX_WAVEFRONTS
-from archmodel.trace.model import ACCESS, LOAD, STEP, STORE, Kernel
+from archmodel.trace.model import ACCESS, LOAD, PAGE_BYTES, STEP, STORE, Kernel
 
 SECTOR_BYTES = 32  # what a warp's accesses coalesce to
-PAGE_BYTES = 2 << 20
 
 _WINDOW_BYTES = 16 << 20  # of generic addresses that mean shared memory, and likewise local
 _STEP_WORDS, _ACCESS_WORDS = STEP.itemsize // 8, ACCESS.itemsize // 8

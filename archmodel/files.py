@@ -8,7 +8,7 @@ import os
 import re
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -155,3 +155,25 @@ def atomic_text(path: PathLike) -> Iterator[IO[str]]:
         opener(temporary, "wt", encoding="utf-8", newline="") as file,
     ):
         yield file
+
+
+def check_writable(path: Path) -> None:
+    """Refuse a file that cannot be written before the run, not after it."""
+    folder = Path(os.path.realpath(path)).parent
+    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+        raise InputError(f"{path}: cannot write: it is a folder")
+    if not os.path.isdir(folder):  # noqa: PTH112
+        raise InputError(f"{path}: cannot write: there is no folder {path.parent}")
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"{path}: cannot write: its folder is read-only")
+
+
+def check_distinct(inputs: Iterable[PathLike | None], outputs: Iterable[PathLike | None]) -> None:
+    """Refuse an output that would replace an input, or another output."""
+    taken = {
+        os.path.realpath(path): "an input" for path in inputs if path and os.path.lexists(path)
+    }
+    for path in filter(None, outputs):
+        if owner := taken.get(os.path.realpath(path)):
+            raise InputError(f"{path}: writing it would replace {owner}; choose another name")
+        taken[os.path.realpath(path)] = "another output"

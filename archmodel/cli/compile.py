@@ -9,6 +9,7 @@ import click
 
 from archmodel.cli import options
 from archmodel.cli.output import emit, say
+from archmodel.files import check_distinct
 
 if TYPE_CHECKING:
     from archmodel.results import Result
@@ -56,7 +57,7 @@ def command(source: str, output: Path, as_json: bool, out: Path | None, **settin
     """
     from archmodel.studies.compile import compile
 
-    options.check_distinct([source], [output, out])
+    check_distinct([source], [output, out])
     emit(compile(source, output, **settings), as_json=as_json, out=out, show=_show)
 
 

@@ -9,6 +9,7 @@ import click
 
 from archmodel.cli import options
 from archmodel.cli.output import emit, print_record, print_table, say
+from archmodel.files import check_distinct
 
 if TYPE_CHECKING:
     from archmodel.results import Result
@@ -36,7 +37,7 @@ def command(
 
     if bool(subject) == bool(config):
         raise click.UsageError(f"name one file, or one of the presets {', '.join(preset_names())}")
-    options.check_distinct([subject, config], [out])
+    check_distinct([subject, config], [out])
     emit(info(subject or str(config), **arguments), as_json=as_json, out=out, show=_show)
 
 

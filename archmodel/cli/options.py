@@ -1,13 +1,13 @@
 """Options that mean the same in every command."""
 
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from archmodel.errors import InputError
+from archmodel.files import check_writable
 from archmodel.units import parse_shape, parse_size
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -59,8 +59,6 @@ def check_out(ctx: click.Context, param: Any, path: Path | None) -> Path | None:
 
 def _check_writable(ctx: click.Context, param: Any, path: Path | None) -> Path | None:
     if path is not None:
-        from archmodel.results.storage import check_writable
-
         check_writable(path)
     return path
 
@@ -166,14 +164,3 @@ def replay_job(function: Function) -> Function:
     for decorator in reversed(decorators):
         function = decorator(function)
     return function
-
-
-def check_distinct(inputs: Iterable[str | Path | None], outputs: Iterable[Path | None]) -> None:
-    """Refuse an output that would replace an input, or another output."""
-    taken = {
-        os.path.realpath(path): "an input" for path in inputs if path and os.path.lexists(path)
-    }
-    for path in filter(None, outputs):
-        if owner := taken.get(os.path.realpath(path)):
-            raise InputError(f"{path}: writing it would replace {owner}; choose another name")
-        taken[os.path.realpath(path)] = "another output"

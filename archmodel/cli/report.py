@@ -6,6 +6,7 @@ import click
 
 import archmodel
 from archmodel.cli import options
+from archmodel.files import check_distinct
 
 
 @click.command("report")
@@ -33,6 +34,6 @@ def command(
 ) -> None:
     """Draw a result that `--out` has saved as .h5 or .json."""
     out = out or result.with_name(f"{result.stem}.html")
-    options.check_distinct([result], [out])
+    check_distinct([result], [out])
     for path in archmodel.report(result, out, figures=figures, schemes=schemes, gpu=gpu):
         click.echo(f"wrote {path}")

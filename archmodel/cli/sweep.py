@@ -10,6 +10,7 @@ import click
 from archmodel.cli import options
 from archmodel.cli.output import emit, note, print_table
 from archmodel.cli.progress import progress_bar
+from archmodel.files import check_distinct
 
 if TYPE_CHECKING:
     from archmodel.results import Result
@@ -49,7 +50,7 @@ def command(study: Path, as_json: bool, out: Path | None, **arguments: Any) -> N
     """
     from archmodel.studies.sweep import sweep
 
-    options.check_distinct([study], [out])
+    check_distinct([study], [out])
     with progress_bar() as progress:
         result = sweep(study, progress=progress, **arguments)
     points = result.provenance["points"]

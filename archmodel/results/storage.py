@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,7 +14,7 @@ import pandas as pd
 
 from archmodel import hdf5, limits
 from archmodel.errors import InputError, check_version, place, require
-from archmodel.files import atomic_output, atomic_text
+from archmodel.files import atomic_output, atomic_text, check_writable
 from archmodel.jsonfile import read_json
 
 KIND = "result"
@@ -29,17 +28,6 @@ class Stored(NamedTuple):
     tables: dict[str, pd.DataFrame]
     provenance: dict[str, Any]
     failures: list[str]
-
-
-def check_writable(path: Path) -> None:
-    """Refuse a file that cannot be written before the run, not after it."""
-    folder = Path(os.path.realpath(path)).parent
-    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
-        raise InputError(f"{path}: cannot write: it is a folder")
-    if not os.path.isdir(folder):  # noqa: PTH112
-        raise InputError(f"{path}: cannot write: there is no folder {path.parent}")
-    if not os.access(folder, os.W_OK):
-        raise InputError(f"{path}: cannot write: its folder is read-only")
 
 
 def check_destination(path: Path) -> None:

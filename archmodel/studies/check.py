@@ -8,11 +8,10 @@ from typing import Any
 import pandas as pd
 
 from archmodel.errors import InputError
-from archmodel.files import PathLike
+from archmodel.files import PathLike, check_writable
 from archmodel.machine import preset_names
 from archmodel.results import Result, baseline, provenance
 from archmodel.results.baseline import Baseline, Difference, Options
-from archmodel.results.storage import check_writable
 from archmodel.studies.replay import replay
 from archmodel.studies.simulate import Progress
 from archmodel.units import parse_shape

@@ -15,14 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archmodel.errors import InputError, StallError, warn
-from archmodel.files import PathLike
+from archmodel.files import PathLike, check_writable
 from archmodel.machine import Machine
 from archmodel.plan import Plan
 from archmodel.plan.outcome import Outcome
 from archmodel.results import Result
 from archmodel.results.commandlog import command_log
 from archmodel.results.sampler import CommandSampler
-from archmodel.results.storage import check_writable
 from archmodel.results.tables import REFERENCE_SCHEME, Run, tables_of
 from archmodel.studies import forecast
 from archmodel.units import format_size

@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from archmodel.errors import InputError
-from archmodel.files import PathLike
+from archmodel.files import PathLike, check_distinct, check_writable
 from archmodel.machine import Machine, load_machine
 from archmodel.results import Result
-from archmodel.results.storage import check_writable
 from archmodel.studies.info import info
 from archmodel.studies.inputs import open_trace, save_trace
 from archmodel.units import parse_shape
@@ -81,5 +80,4 @@ def _check_destination(path: Path, source: PathLike | None) -> None:
     if path.suffix.lower() not in (".h5", ".hdf5", ".hdf", ""):
         raise InputError(f"{path}: a trace is written as HDF5; end its name in .h5")
     check_writable(path)
-    if source and path.exists() and Path(source).exists() and path.samefile(source):
-        raise InputError(f"{path}: the trace would replace the file that it is made from")
+    check_distinct([source], [path])

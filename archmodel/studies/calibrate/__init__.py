@@ -15,12 +15,11 @@ import tomli_w
 from archmodel.collectives.program import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER
 from archmodel.collectives.runtime import IN_SWITCH
 from archmodel.errors import InputError, require, warn
-from archmodel.files import PathLike, atomic_text
+from archmodel.files import PathLike, atomic_text, check_distinct, check_writable
 from archmodel.machine import Machine, load_machine, preset_names
 from archmodel.machine.keys import field_of, flatten
 from archmodel.machine.loading import CONFIG_VERSION, DEFAULT_PRESET, config_path
 from archmodel.results import Result, provenance
-from archmodel.results.storage import check_writable
 from archmodel.studies.calibrate.fitting import Times, fit, value_of
 from archmodel.studies.calibrate.measurements import Measurement, read_measurements
 from archmodel.studies.collective import Case, bus_share, plan_alone
@@ -55,7 +54,8 @@ def calibrate(
     require("scipy.optimize", "calibrate")
     paths = [measurements] if isinstance(measurements, str | os.PathLike) else list(measurements)
     if output is not None:
-        _check_output(Path(output), paths, config)
+        check_writable(Path(output))
+        check_distinct([*paths, config and config_path(config)], [output])
     for key in keep:
         field_of(key)
     found = [point for path in paths for point in read_measurements(path, collective, gpus)]
@@ -128,13 +128,6 @@ def simulated_us(
 
     runs = run_plans(plans, jobs=jobs, progress=advance)
     return np.array([run.outcome.time_us for run in runs.values()])
-
-
-def _check_output(output: Path, paths: Sequence[PathLike], config: PathLike | None) -> None:
-    check_writable(output)
-    inputs = [*map(Path, paths), *([config_path(config)] if config else [])]
-    if output.resolve() in [path.resolve() for path in inputs]:
-        raise InputError(f"{output}: the output would replace one of its own inputs")
 
 
 def _preset_of(device: str) -> str | None:

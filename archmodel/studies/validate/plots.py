@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from archmodel.errors import InputError, require
-from archmodel.files import atomic_output
-from archmodel.results.storage import check_writable
+from archmodel.files import atomic_output, check_writable
 from archmodel.studies.validate.suite import Comparison, Figure, Point
 
 if TYPE_CHECKING:

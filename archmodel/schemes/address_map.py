@@ -13,7 +13,7 @@ from archmodel.collectives.offload import Offload, Target
 from archmodel.collectives.program import ALL_GATHER, REDUCE_SCATTER, Buffer, Place
 from archmodel.errors import NotApplicableError
 from archmodel.plan import NONE, Access, GpuBuilder, Op, Tile, TrafficClass, UnitKind, Wait
-from archmodel.schemes.job import Draft
+from archmodel.schemes.draft import Draft
 from archmodel.schemes.tiling import Tiling, blocks_of, tile_bytes
 
 KERNEL = -1  # the `cell` of a sender that is no cell

@@ -1,7 +1,8 @@
 """Several launches of the GEMM, while copy engines move the data."""
 
 from archmodel.plan import Plan
-from archmodel.schemes.job import Draft, Job
+from archmodel.schemes.draft import Draft
+from archmodel.schemes.job import Job
 from archmodel.schemes.pieces import equal_pieces, pipeline
 
 

@@ -6,7 +6,8 @@ from archmodel.collectives.program import Program
 from archmodel.errors import NotApplicableError
 from archmodel.machine.collective import for_gpus
 from archmodel.plan import Plan, UnitKind
-from archmodel.schemes.job import Draft, Job
+from archmodel.schemes.draft import Draft
+from archmodel.schemes.job import Job
 from archmodel.schemes.pieces import equal_pieces, pipeline
 from archmodel.schemes.pilots import collective_us, kernel_us
 from archmodel.workloads.tables import ceil_div

@@ -7,8 +7,9 @@ import numpy as np
 from archmodel.collectives.program import Program
 from archmodel.errors import NotApplicableError
 from archmodel.plan import NONE, GpuBuilder, Plan, Wait, Workgroups, workgroups_of
+from archmodel.schemes.draft import Draft, Waits
 from archmodel.schemes.footprint import Indices, footprint, occurrence
-from archmodel.schemes.job import Draft, Job, Waits
+from archmodel.schemes.job import Job
 from archmodel.trace.model import LOAD, STORE
 from archmodel.workloads.tables import ceil_div
 from archmodel.workloads.tiles import GROUP_ROWS

@@ -7,7 +7,8 @@ import numpy as np
 
 from archmodel.machine import load_machine
 from archmodel.plan import Plan, PlanBuilder, UnitKind, workgroups_of
-from archmodel.schemes.job import Draft, Job
+from archmodel.schemes.draft import Draft
+from archmodel.schemes.job import Job
 
 
 def kernel_us(job: Job, share: float) -> float:

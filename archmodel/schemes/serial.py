@@ -1,7 +1,8 @@
 """The baseline: the kernel and the collective, one after the other."""
 
 from archmodel.plan import Plan, PlanBuilder, launch
-from archmodel.schemes.job import Draft, Job, launch_all
+from archmodel.schemes.draft import Draft, launch_all
+from archmodel.schemes.job import Job
 
 
 def plan(job: Job, algorithm: str | None = None) -> Plan:

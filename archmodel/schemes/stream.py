@@ -27,8 +27,9 @@ from archmodel.plan import (
     workgroups_of,
 )
 from archmodel.schemes.address_map import KERNEL, AddressMap, Mechanism
+from archmodel.schemes.draft import Draft, Waits
 from archmodel.schemes.footprint import Indices, footprint, occurrence
-from archmodel.schemes.job import Draft, Job, Waits
+from archmodel.schemes.job import Job
 from archmodel.schemes.pieces import bands_of
 from archmodel.schemes.tiling import output_tiling, plain_tiling
 from archmodel.trace.model import LOAD

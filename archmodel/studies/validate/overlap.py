@@ -12,7 +12,8 @@ import pandas as pd
 from archmodel.machine import Machine, load_machine
 from archmodel.plan import Plan
 from archmodel.schemes import build_plan, mc2
-from archmodel.schemes.job import NO_COLLECTIVE, Draft, Job
+from archmodel.schemes.draft import Draft
+from archmodel.schemes.job import NO_COLLECTIVE, Job
 from archmodel.studies.simulate import run_plans
 from archmodel.studies.validate.suite import (
     Comparison,

@@ -144,6 +144,12 @@ class GpuBuilder:
         self._host_task(first, done, phase).step(delay_ns=delay_ns, stores=stores, control=control)
         return Wait(done)
 
+    def signal(self, after: Wait | None, signals: Iterable[Signal], phase: str = "launch") -> Wait:
+        """Raise counters, on any GPU, once `after` holds. Returns the moment of sending."""
+        done = self.counter()
+        self._host_task(after, done, phase).step(signals=signals)
+        return Wait(done)
+
     def _host_task(self, after: Wait | None, done: int, phase: str) -> TaskBuilder:
         return self.task(self.plan.pool(UnitKind.HOST), "host", phase=phase, after=after, done=done)
 

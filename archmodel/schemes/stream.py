@@ -21,7 +21,6 @@ from archmodel.plan import (
     GpuBuilder,
     Plan,
     Signal,
-    UnitKind,
     Wait,
     Workgroups,
     workgroups_of,
@@ -148,11 +147,10 @@ class Stream:
 
 def barrier(draft: Draft, after: Waits) -> Waits:
     """Each GPU tells all the others that it has come this far, and waits to hear the same."""
-    plan, gpus = draft.plan, draft.job.gpus
+    gpus = draft.job.gpus
     heard = draft.gpus[0].counter()
     for gpu, wait in zip(draft.gpus, after, strict=True):
-        task = gpu.task(plan.pool(UnitKind.HOST), "host", phase="barrier", after=wait)
-        task.step(signals=[Signal(heard, peer) for peer in range(gpus)])
+        gpu.signal(wait, [Signal(heard, peer) for peer in range(gpus)], "barrier")
     return [Wait(heard, gpus)] * len(draft.gpus)
 
 

@@ -17,7 +17,7 @@ from archmodel.collectives.program import (
     REDUCE_SCATTER,
     Program,
 )
-from archmodel.collectives.runtime.call import Call, Ready, signal
+from archmodel.collectives.runtime.call import Call, Ready
 from archmodel.collectives.runtime.copies import Copies
 from archmodel.collectives.runtime.in_switch import IN_SWITCH, add_in_switch, check_switch
 from archmodel.collectives.runtime.kernels import Kernel, Transport
@@ -79,7 +79,7 @@ def add_collective(
     if arrived is not None:
         for rank, gpu in builders:
             own = Signal(arrived, amount=call.chunk(buffer, rank).size_bytes)
-            signal(gpu, ends[rank], [own])
+            gpu.signal(ends[rank], [own])
     if in_switch and len(gpus) > 1:
         if len(gpus) < plan.gpus:
             raise NotApplicableError("a switch adds over all GPUs, not over a group")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from archmodel.collectives.chunks import Span, chunk_of
 from archmodel.machine.collective import for_gpus
-from archmodel.plan import Access, Buffer, GpuBuilder, PlanBuilder, Signal, UnitKind, Wait
+from archmodel.plan import Access, Buffer, GpuBuilder, PlanBuilder, Signal, Wait
 
 Ready = Callable[[int, Span], Iterable[Wait]]
 
@@ -77,14 +77,6 @@ class Call:
             return []
         distance = ((address - output.address) // output.chunk_bytes - rank) % self.size
         return [Signal(self.arrived + distance, amount=size_bytes)] if distance else []
-
-
-def signal(gpu: GpuBuilder, after: Wait | None, signals: Iterable[Signal]) -> Wait:
-    """Raise counters, on any GPU, once `after` holds."""
-    done = gpu.counter()
-    task = gpu.task(gpu.plan.pool(UnitKind.HOST), "host", phase="launch", after=after, done=done)
-    task.step(signals=signals)
-    return Wait(done)
 
 
 class Run(NamedTuple):

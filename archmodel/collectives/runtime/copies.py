@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from archmodel.collectives.chunks import Span
 from archmodel.collectives.program import Kind
-from archmodel.collectives.runtime.call import Call, runs, shares, signal
+from archmodel.collectives.runtime.call import Call, runs, shares
 from archmodel.collectives.runtime.schedule import Connection, Move, Operation, Schedule
 from archmodel.plan import LOCAL, GpuBuilder, Op, Signal, TaskBuilder, TrafficClass, UnitKind, Wait
 
@@ -91,13 +91,13 @@ class _RankWriter:
             s for move, (_, size) in parts for s in call.arrivals(self.rank, move.write, size)
         ]
         if arrivals and kind.receives:
-            signal(gpu, done, arrivals)
+            gpu.signal(done, arrivals)
         if parts and (kind.sends or kind is Kind.COPY):
             done = self._copy(number, kind, parts, done)
         if arrivals and not kind.receives:
-            signal(gpu, done, arrivals)
+            gpu.signal(done, arrivals)
         if operation.signals:
-            signal(gpu, done, [Signal(self._progress(number, lane, operation.last_step))])
+            gpu.signal(done, [Signal(self._progress(number, lane, operation.last_step))])
         return done
 
     def _parts(self, operation: Operation, lane: int) -> Iterator[tuple[Move, Span]]:
@@ -120,7 +120,7 @@ class _RankWriter:
         landed, opened = self._next_message("in", self.copies.schedule.incoming(self.rank, block))
         if parts[0][0] in self.copies.updated:  # the peer must not add to what is not there yet
             sender = self.call.gpus[block.receive_peer]
-            signal(self.gpu, self.gpu.host(self.start, *gates), [Signal(opened, sender)])
+            self.gpu.signal(self.gpu.host(self.start, *gates), [Signal(opened, sender)])
         return Wait(landed, sum(part.size_bytes for _, part in parts))
 
     def _task(self, pool: int, after: Wait, done: int, depth: int) -> TaskBuilder:

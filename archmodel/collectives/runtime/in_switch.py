@@ -1,7 +1,7 @@
 """Collectives through a switch that adds and multicasts. Each rank serves its own chunk."""
 
 from archmodel.collectives.program import ALL_GATHER, ALL_REDUCE, REDUCE_SCATTER
-from archmodel.collectives.runtime.call import Call, runs, shares, signal
+from archmodel.collectives.runtime.call import Call, runs, shares
 from archmodel.collectives.runtime.kernels import (
     MIN_LANE_BYTES,
     PIECE_BYTES,
@@ -58,10 +58,10 @@ def add_in_switch(
             )
     ended = _barrier(call, gpu, "end", Wait(done, len(lanes)))
     chunks = [call.chunk(call.output, owner) for owner in range(call.size)]
-    return signal(gpu, ended, [s for chunk in chunks for s in call.arrivals(rank, *chunk)])
+    return gpu.signal(ended, [s for chunk in chunks for s in call.arrivals(rank, *chunk)])
 
 
 def _barrier(call: Call, gpu: GpuBuilder, name: str, after: Wait) -> Wait:
     counter = call.counter(IN_SWITCH, name)
-    signal(gpu, after, [Signal(counter, peer) for peer in call.gpus])
+    gpu.signal(after, [Signal(counter, peer) for peer in call.gpus])
     return Wait(counter, call.size)

@@ -166,6 +166,5 @@ def _barrier(gpu: GpuBuilder, name: str, after: list[Wait], flush: bool = False)
     plan = gpu.plan
     arrived = plan.counter(("barrier", name))
     ended = gpu.host(*after, flush=flush, phase="barrier")
-    task = gpu.task(plan.pool(UnitKind.HOST), "host", phase="barrier", after=ended)
-    task.step(signals=[Signal(arrived, peer) for peer in range(plan.gpus)])
+    gpu.signal(ended, [Signal(arrived, peer) for peer in range(plan.gpus)], "barrier")
     return Wait(arrived, plan.gpus)

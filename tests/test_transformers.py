@@ -21,6 +21,7 @@ LLAMA = {
     "torch_dtype": "bfloat16",
 }
 GPT2 = {"n_embd": 512, "n_head": 8, "n_layer": 2, "n_inner": None}
+GLM = GPT2 | {"model_type": "chatglm", "multi_query_attention": True, "multi_query_group_num": 2}
 T5 = {"d_model": 512, "num_heads": 4, "d_kv": 32, "d_ff": 640, "num_layers": 2}
 EXPERTS = LLAMA | {"num_experts": 16, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
 LATENT = LLAMA | {
@@ -74,10 +75,19 @@ def test_the_paper_s_models_slice_the_hidden_size(name, gpus, tokens, hidden):
         (T5 | {"feed_forward_proj": "gated-gelu"}, [32, 160, 320, 96]),
         (EXPERTS, [256, 64, 128, 512]),
         (LATENT, [64, 384, 768, 96]),
+        (GPT2 | {"model_type": "mpt", "expansion_ratio": 3}, [128, 384, 384, 384]),
+        (GPT2 | {"model_type": "dbrx"}, [128, 512, 1024, 384]),
+        (GLM, [128, 512, 1024, 128 + 2 * 64]),
+        (GLM | {"multi_query_attention": False}, [128, 512, 1024, 384]),
     ],
 )
 def test_each_family_gives_its_k_for_op_fc2_fc1_and_ip(load, config, expected):
     assert depths(load(config), 4) == expected
+
+
+def test_layers_without_attention_are_not_passed_over_in_silence(load):
+    with pytest.warns(UserWarning, match="count as plain attention"):
+        load(LLAMA | {"mamba_d_state": 16})
 
 
 def test_the_data_type_is_the_config_s_unless_given(load):

@@ -13,20 +13,14 @@ from archmodel.jsonfile import read_json
 from archmodel.machine.keys import flatten
 from archmodel.results.result import Result
 from archmodel.results.storage import dumps
+from archmodel.results.tables import TRAFFIC_COLUMNS
 
 FORMAT = "archmodel-baseline"
 VERSION = 1
 DEFAULT_TIME_TOLERANCE = 0.001
 
 _TIMES = ("time_us", "gemm_us", "speedup")
-_COUNTS = (
-    "dram_read_bytes",
-    "dram_write_bytes",
-    "dram_update_bytes",
-    "dram_requests",
-    "link_bytes",
-    "wire_bytes",
-)
+_COUNTS = (*TRAFFIC_COLUMNS, "wire_bytes")
 _MAX_KEYS_NAMED = 4
 
 

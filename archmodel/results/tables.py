@@ -15,6 +15,7 @@ REFERENCE_SCHEME = "serial"
 GEMM_SOURCE = "gemm"
 WORKLOAD_SOURCES = (GEMM_SOURCE, "kernel")  # the second for a trace that names no GEMM
 OPS = tuple(op.name.lower() for op in (Op.READ, Op.WRITE, Op.UPDATE))
+TRAFFIC_COLUMNS = (*(f"dram_{op}_bytes" for op in OPS), "dram_requests", "link_bytes")  # in summary
 
 Columns = Mapping[str, Any]
 

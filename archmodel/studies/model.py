@@ -14,7 +14,7 @@ from archmodel.machine import Machine, load_machine
 from archmodel.plan import Plan
 from archmodel.results import Result, provenance
 from archmodel.results.tables import REFERENCE_SCHEME as SERIAL
-from archmodel.results.tables import Run, tables_of
+from archmodel.results.tables import TRAFFIC_COLUMNS, Run, tables_of
 from archmodel.schemes import SCHEMES, build_plan, default_schemes
 from archmodel.studies.simulate import Progress, run_plans
 from archmodel.trace.checks import MAX_DIMENSION, check_choice, check_range
@@ -27,13 +27,6 @@ from archmodel.workloads.transformers import Transformer
 WORKLOADS = ("training", "prompt")
 ATTENTIONS = ("fused", "unfused")
 COMMUNICATION = "communication"
-_COUNTS = (
-    "dram_read_bytes",
-    "dram_write_bytes",
-    "dram_update_bytes",
-    "dram_requests",
-    "link_bytes",
-)
 _TIMES = ("time_us", "communication_us")
 
 
@@ -180,7 +173,7 @@ def _cost(run: Run) -> dict[str, Any]:
     summary = tables_of({SERIAL: run})["summary"].to_dict("records")[0]
     kernel_us = run.machine.compute.launch_ns / 1000 + summary["gemm_us"]
     exposed_us = max(summary["time_us"] - kernel_us, 0) if run.plan and run.plan.gpus > 1 else 0
-    counts = {name: summary[name] for name in _COUNTS}
+    counts = {name: summary[name] for name in TRAFFIC_COLUMNS}
     return {"time_us": summary["time_us"], "communication_us": float(exposed_us), **counts}
 
 
@@ -209,7 +202,7 @@ def _kernels(
 
 
 def _totals(kernels: pd.DataFrame, *by: str) -> pd.DataFrame:
-    totals = kernels[[*_TIMES, *_COUNTS]].mul(kernels["launches"], axis=0)
+    totals = kernels[[*_TIMES, *TRAFFIC_COLUMNS]].mul(kernels["launches"], axis=0)
     keys = [kernels[name] for name in ("scheme", "workload", *by)]
     return totals.groupby(keys, sort=False).sum().reset_index()
 

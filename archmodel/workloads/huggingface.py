@@ -26,10 +26,13 @@ _FFN = (
 )
 _EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
 _ACTIVE = ("num_experts_per_tok", "moe_top_k", "moe_topk", "moe_k", "num_selected_experts")
+_EXPERT_STEP = ("decoder_sparse_step", "interleave_moe_layer_step", "expert_layer_period")
 _ACTIVATION = ("feed_forward_proj", "hidden_act", "hidden_activation", "activation_function")
 _LANGUAGE_MODEL = ("text_config", "llm_config", "language_config")
 _SUBSECTIONS = ("attn_config", "ffn_config")
 _ENCODERS = ("bert", "electra", "vit", "mpnet")
+_ALWAYS_GATED = ("gemma", "chatglm", "dbrx")
+_NO_ATTENTION = ("mamba_d_state", "hybrid_override_pattern", "linear_num_value_heads")
 
 
 def load_transformer(model: PathLike | Transformer) -> Transformer:
@@ -102,12 +105,15 @@ def _transformer(config: _Config, name: str) -> Transformer:
     if hidden % heads and config.get(*_HEAD_SIZE) is None:
         raise InputError(f"{heads} heads do not divide the hidden size, {hidden}; give head_dim")
     one_kv_head = config.get("multi_query") and not config.get("new_decoder_architecture")
-    kv_heads = 1 if one_kv_head else config.number(*_KV_HEADS, default=heads)
+    groups = ("multi_query_group_num",) if config.get("multi_query_attention") else ()
+    kv_heads = 1 if one_kv_head else config.number(*_KV_HEADS, *groups, default=heads)
     if heads % kv_heads:
         raise InputError(f"{kv_heads} key-value heads do not divide {heads} attention heads")
     family = config.text("model_type")
     activation = config.text(*_ACTIVATION) or ("silu" if config.get("rms_norm_eps") else "gelu")
-    ffn = config.number(*_FFN, default=4 * hidden)
+    ffn = config.number(*_FFN, default=hidden * config.number("expansion_ratio", default=4))
+    if config.get(*_NO_ATTENTION):
+        warn(f"{name}: its state-space or linear-attention layers count as plain attention")
     latent = _latent(config)
     two_stacks = config.get("is_encoder_decoder") or config.get("num_decoder_layers")
     decoder_layers = config.number("num_decoder_layers", "decoder_layers", default=layers)
@@ -121,14 +127,15 @@ def _transformer(config: _Config, name: str) -> Transformer:
         kv_heads,
         config.number(*_HEAD_SIZE, default=hidden // heads),
         ffn,
-        # Configs do not say it outright: gating goes with SiLU, and with Gemma's GELU.
-        gated=bool(re.search("gated|glu|silu|swish", activation)) or "gemma" in family,
+        # Configs do not say it outright: gating goes with SiLU, and with some families.
+        gated=bool(re.search("gated|glu|silu|swish", activation))
+        or any(kind in family for kind in _ALWAYS_GATED),
         key_size=latent.rotary_size + config.number("qk_nope_head_dim") if latent else 0,
         experts=_experts(config, ffn, layers),
         latent=latent,
         causal=not two_stacks and not any(kind in family for kind in _ENCODERS),
         decoder_layers=decoder_layers if two_stacks else 0,
-        vocabulary=config.number("vocab_size", default=0),
+        vocabulary=config.number("vocab_size", "padded_vocab_size", default=0),
         dtype=_dtype(config, name),
         quantized=bool(config.get("quantization_config")),
         sequence=sequence,
@@ -146,7 +153,7 @@ def _experts(config: _Config, ffn: int, layers: int) -> Experts | None:
     width = config.number("moe_intermediate_size", default=ffn)
     shared = width * config.number("n_shared_experts", default=0)
     first = config.number("first_k_dense_replace", default=0)
-    step = config.number("decoder_sparse_step", "interleave_moe_layer_step", default=1)
+    step = config.number(*_EXPERT_STEP, default=1)
     return Experts(
         total,
         active,

@@ -118,9 +118,8 @@ def _copies(context: Context) -> Comparison:
         )
         plan = plan_alone(machine, Case(ALL_GATHER, 2, 2 * size_bytes, engine="copy"))
         time_us = run_plans({row.machine: plan})[row.machine].outcome.time_us
-        points.append(
-            Point(row.machine, row.gb_per_s, size_bytes / time_us / 1e3, machine.link.gb_per_s)
-        )
+        ours, line_rate = size_bytes / time_us / 1e3, machine.link.gb_per_s
+        points.append(Point(row.machine, row.gb_per_s, ours, line_rate, fitted=row.use == "fit"))
     return Comparison(
         "one copy to a peer",
         "GB/s",

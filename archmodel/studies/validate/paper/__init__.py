@@ -1,4 +1,4 @@
-"""The evaluation of T3 (Pati et al., ASPLOS 2024), run again. Nothing is fitted to it."""
+"""The evaluation of T3 (Pati et al., ASPLOS 2024), run again."""
 
 import importlib
 from collections.abc import Iterator, Mapping, Sequence

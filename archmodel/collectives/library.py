@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from archmodel import limits
 from archmodel.collectives import algorithms as written
@@ -115,25 +115,10 @@ def trace(
 
 @lru_cache(maxsize=32)
 def build(
-    collective: str,
-    algorithm: str,
-    gpus: int,
-    *,
-    protocol: str = "Simple",
-    instances: int = 1,
-    gpus_per_node: int | None = None,
-    strides: tuple[int, ...] = (1,),
-    fuse: bool = True,
+    collective: str, algorithm: str, gpus: int, *, fuse: bool = True, **options: Any
 ) -> Program:
-    source = trace(
-        collective,
-        algorithm,
-        gpus,
-        protocol=protocol,
-        instances=instances,
-        gpus_per_node=gpus_per_node,
-        strides=strides,
-    )
+    """An algorithm, compiled. `options` are those of `trace`."""
+    source = trace(collective, algorithm, gpus, **options)
     return compiler.compile(source, [one for one in compiler.PASSES if fuse or one != "fusion"])
 
 

@@ -1,7 +1,7 @@
 """The dotted keys of a config, and their values as people type them."""
 
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any, get_args
@@ -35,6 +35,18 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from flatten(value, f"{key}.")
         else:
             yield key, value
+
+
+def nested(values: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Dotted keys as nested tables. A later value wins."""
+    tables: dict[str, Any] = {}
+    for key, value in values:
+        *sections, name = key.split(".")
+        table = tables
+        for section in sections:
+            table = table.setdefault(section, {})
+        table[name] = value
+    return tables
 
 
 def field_of(key: str) -> FieldInfo:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from archmodel import limits
 from archmodel.errors import InputError, check_version, did_you_mean, place
 from archmodel.files import PathLike, plain_suffix, read_text, shipped
-from archmodel.machine.keys import config_keys, field_of, flatten, normalise
+from archmodel.machine.keys import config_keys, field_of, flatten, nested, normalise
 from archmodel.machine.model import Machine
 
 CONFIG_VERSION = 1
@@ -64,7 +64,7 @@ def load_machine(
             settings.append(Setting("name", path.stem, path))
     settings += (_setting(key, value, None) for key, value in flatten(overrides or {}))
     try:
-        return Machine.model_validate(_nested(settings))
+        return Machine.model_validate(nested((key, value) for key, value, _ in settings))
     except ValidationError as error:
         raise InputError(_explain(error, settings)) from None
 
@@ -114,17 +114,6 @@ def _setting(key: str, value: Any, origin: Path | None) -> Setting:
         is_file = value.lower().endswith(".py")
         value = str(origin.parent / value if origin else value) if is_file else value.lower()
     return Setting(key, value, origin)
-
-
-def _nested(settings: list[Setting]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for key, value, _ in settings:
-        *sections, name = key.split(".")
-        table = values
-        for section in sections:
-            table = table.setdefault(section, {})
-        table[name] = value
-    return values
 
 
 def _explain(error: ValidationError, settings: list[Setting]) -> str:

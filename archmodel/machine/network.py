@@ -58,3 +58,9 @@ class Uneven(Section):
     """A GPU that starts `late_start_us` after the others."""
     late_start_us: float = Field(10, ge=0, le=1e6)
     """See `late_gpu`."""
+
+    def gpu_speed(self, rank: int) -> float:
+        return self.slow_gpu_speed if rank == self.slow_gpu else 1
+
+    def link_speed(self, rank: int) -> float:
+        return self.slow_link_speed if rank == self.slow_link else 1

@@ -23,10 +23,9 @@ def bounds_of(machine: Machine, plan: Plan | None, outcome: Outcome) -> dict[str
 
 
 def _compute_us(machine: Machine, part: GpuPlan) -> float:
-    compute, uneven = machine.compute, machine.uneven
+    compute = machine.compute
     flops = float(part.steps["flops"].astype(float) @ part.steps["repeat"])
-    clock_mhz = compute.sustained_clock_mhz or compute.clock_mhz
-    speed = uneven.slow_gpu_speed if part.rank == uneven.slow_gpu else 1
+    clock_mhz, speed = compute.matrix_clock_mhz, machine.uneven.gpu_speed(part.rank)
     return flops / (compute.units * compute.fp16_flops_per_cycle * clock_mhz * speed)
 
 
@@ -40,6 +39,6 @@ def _link_us(machine: Machine, plan: Plan, gpu: GpuOutcome) -> float:
     node_gpus = machine.nodes.gpus_per_node or plan.gpus
     far = (peers >= 0) & (peers // node_gpus != gpu.rank // node_gpus)
     near = np.sum if machine.link.topology == "switch" else np.max
-    speed = machine.uneven.slow_link_speed if gpu.rank == machine.uneven.slow_link else 1
+    speed = machine.uneven.link_speed(gpu.rank)
     near_ns = near(wire_bytes[~far], initial=0) / machine.link.gb_per_s
     return float(max(near_ns, wire_bytes[far].sum() / machine.nodes.gb_per_s)) / speed / 1000

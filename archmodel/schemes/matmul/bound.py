@@ -49,8 +49,7 @@ class _Bound:
 
     def _multiply(self, job: Multiply, ready: float) -> float:
         machine, gemm = self.machine, self.gemms.gemm(job)
-        compute, uneven = machine.compute, machine.uneven
-        speed = uneven.slow_gpu_speed if uneven.slow_gpu == job.c.rank else 1
+        compute, speed = machine.compute, machine.uneven.gpu_speed(job.c.rank)
         tile_m, tile_n, tile_k = gemm.tile
         tile_flops = 2 * tile_m * tile_n * tile_k * ceil_div(gemm.k, tile_k)
         tile_us = tile_flops / (self.gemms.unit_flops_per_cycle * compute.matrix_clock_mhz * speed)

@@ -17,7 +17,7 @@ from archmodel.collectives.runtime import IN_SWITCH
 from archmodel.errors import InputError, require, warn
 from archmodel.files import PathLike, atomic_text, check_distinct, check_writable
 from archmodel.machine import Machine, load_machine, preset_names
-from archmodel.machine.keys import field_of, flatten
+from archmodel.machine.keys import field_of, flatten, nested
 from archmodel.machine.loading import CONFIG_VERSION, DEFAULT_PRESET, config_path
 from archmodel.results import Result, provenance
 from archmodel.studies.calibrate.fitting import Times, fit, value_of
@@ -214,13 +214,8 @@ def _write_config(output: Path, config: PathLike, machine: Machine, keys: Sequen
     base = os.fspath(config)
     if base.strip().lower() not in preset_names():
         base = os.path.relpath(config_path(config).resolve(), output.resolve().parent)
-    document: dict[str, Any] = {"version": CONFIG_VERSION, "base": base}
     values = dict(flatten(machine.model_dump()))
-    for key in keys:
-        *sections, name = key.split(".")
-        table = document
-        for section in sections:
-            table = table.setdefault(section, {})
-        table[name] = "none" if values[key] is None else values[key]
+    written = nested((key, "none" if values[key] is None else values[key]) for key in keys)
+    document = {"version": CONFIG_VERSION, "base": base} | written
     with atomic_text(output) as file:
         file.write("# Fitted by `archmodel calibrate`.\n" + tomli_w.dumps(document))

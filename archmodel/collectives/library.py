@@ -19,6 +19,7 @@ from archmodel.collectives.program import (
 from archmodel.collectives.source import Source
 from archmodel.errors import InputError, NotApplicableError, did_you_mean
 
+DEFAULT_GPUS = 8
 ALL_TO_NEXT = "all-to-next"  # each rank's input goes to the next rank's output
 
 

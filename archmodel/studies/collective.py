@@ -21,9 +21,10 @@ from archmodel.collectives.program import (
     Program,
 )
 from archmodel.collectives.runtime import IN_SWITCH, add_collective, algorithm_for, is_symmetric
-from archmodel.errors import InputError, NotApplicableError, did_you_mean
+from archmodel.errors import InputError, NotApplicableError, did_you_mean, place
 from archmodel.files import PathLike, plain_suffix
 from archmodel.machine import Machine, load_machine
+from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.plan import Plan, PlanBuilder
 from archmodel.results import Result, provenance
 from archmodel.studies.simulate import RunOptions, simulate
@@ -32,7 +33,6 @@ from archmodel.units import format_size, parse_size
 STANDARD = (ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, ALL_TO_ALL)
 NAMES = (*STANDARD, library.ALL_TO_NEXT)
 ENGINES = ("sm", "copy")
-DEFAULT_GPUS = 8
 
 
 class Case(NamedTuple):
@@ -70,7 +70,7 @@ def collective(
     sizes: int | str | Iterable[int | str],
     *,
     gpus: int | None = None,
-    config: PathLike | Machine = "t3-paper",
+    config: PathLike | Machine = DEFAULT_PRESET,
     overrides: Mapping[str, Any] | None = None,
     algorithm: str | None = None,
     protocol: str | None = None,
@@ -86,7 +86,7 @@ def collective(
     machine, subject = load_machine(config, overrides), _subject(collective)
     size_list = parse_sizes(sizes)
     if gpus is None:
-        gpus = subject.gpus if isinstance(subject, Program) else DEFAULT_GPUS
+        gpus = subject.gpus if isinstance(subject, Program) else library.DEFAULT_GPUS
     if gpus < 2:
         raise InputError(f"a collective needs at least 2 GPUs, not {gpus}")
     limits.GPUS.check(gpus)
@@ -109,10 +109,8 @@ def collective(
     }
     origin = provenance("collective", machine, options=arguments)
     if isinstance(subject, Program):
-        try:
+        with place(arguments["collective"]):
             failures = _verify(subject, gpus, list(cases))
-        except InputError as error:
-            raise InputError(f"{arguments['collective']}: {error}") from None
         if failures:
             return Result(
                 {"summary": pd.DataFrame(columns=["scheme", "time_us"])}, origin, failures

@@ -17,8 +17,6 @@ from archmodel.results import Result, provenance
 from archmodel.studies.program_info import result_of
 from archmodel.units import format_size, parse_size
 
-DEFAULT_GPUS = 8
-
 
 def compile(
     source: PathLike | ChunkProgram,
@@ -87,7 +85,7 @@ def _load(
         raise InputError(f"{name}: only a Python file takes arguments, such as {arguments[0]!r}")
     if not is_file:
         algorithm = algorithm or library.algorithms(name)[0]
-        gpus = DEFAULT_GPUS if gpus is None else gpus
+        gpus = library.DEFAULT_GPUS if gpus is None else gpus
         return library.trace(name, algorithm, gpus, gpus_per_node=gpus_per_node)
     if gpus_per_node is not None:
         raise InputError(f"{name}: --gpus-per-node applies only to the library's algorithms")

@@ -55,10 +55,11 @@ class Transport:
     forwarding_source: str | None = None  # the label of steps that receive and add nothing
 
 
-def slice_bytes(protocol: Protocol, message_bytes: int, line_bytes: int = 128) -> int:
+def slice_bytes(protocol: Protocol, message_bytes: int) -> int:
+    """Under Simple, half of a message in whole lines."""
     if has_flags(protocol):
         return message_bytes
-    return max(chunk_size(message_bytes, 2, line_bytes), MIN_SLICE_BYTES)
+    return max(chunk_size(message_bytes, 2, 128), MIN_SLICE_BYTES)
 
 
 def has_flags(protocol: Protocol) -> bool:

@@ -20,7 +20,7 @@ import archmodel
 from archmodel import engine
 from archmodel.collectives.program import ALL_REDUCE
 from archmodel.schemes import build_plan, default_schemes
-from archmodel.studies.replay import find_trace
+from archmodel.studies.inputs import find_trace
 from archmodel.studies.simulate import available_cores
 from archmodel.studies.validate.dram import channel
 from archmodel.studies.validate.patterns import BURST_BYTES, paced_reads, pattern

@@ -1,6 +1,6 @@
 """The schemes: each turns a job, a kernel and its collective, into a plan for the one engine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from archmodel.collectives.program import Program
@@ -11,7 +11,7 @@ from archmodel.schemes import chunked, copy_engine, cu_split, fused, in_switch, 
 from archmodel.schemes.job import NO_COLLECTIVE, Job
 from archmodel.trace.model import Trace
 
-__all__ = ["SCHEMES", "build_plan", "default_schemes"]
+__all__ = ["EVERY_SCHEME", "SCHEMES", "build_plan", "default_schemes", "scheme_names"]
 
 SCHEMES: dict[str, Callable[[Job], Plan]] = {
     "serial": serial.plan,
@@ -25,6 +25,18 @@ SCHEMES: dict[str, Callable[[Job], Plan]] = {
     "mc2": mc2.plan,
     "in-switch": in_switch.plan,
 }
+EVERY_SCHEME = "all"
+
+
+def scheme_names(schemes: str | Sequence[str] | None) -> list[str]:
+    """Known names in lower case, each once. A text may list several, with commas."""
+    texts = [schemes] if isinstance(schemes, str) else schemes or []
+    names = [name.strip().lower() for text in texts for name in text.split(",")]
+    for name in names:
+        if name not in (*SCHEMES, EVERY_SCHEME):
+            hint = did_you_mean(name, (*SCHEMES, EVERY_SCHEME))
+            raise InputError(f"unknown scheme {name!r}{hint}")
+    return list(dict.fromkeys(names))
 
 
 def default_schemes(collective: str | Program, independent: bool = False) -> tuple[str, ...]:

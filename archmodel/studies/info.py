@@ -17,8 +17,7 @@ from archmodel.machine.keys import config_keys, flatten
 from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.results import Result, baseline, load, provenance
 from archmodel.results.storage import dumps
-from archmodel.studies.inputs import open_trace
-from archmodel.studies.replay import find_trace
+from archmodel.studies.inputs import find_trace, open_trace
 from archmodel.trace.model import LOAD, STORE, Gemm, Kernel, Trace
 from archmodel.trace.requests import RequestTrace
 

@@ -1,6 +1,7 @@
 """Open a trace of any format, ours or another tool's, by what the file holds."""
 
 import itertools
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,8 +10,8 @@ from typing import Any
 
 import h5py
 
-from archmodel.errors import InputError, place
-from archmodel.files import PathLike, plain_suffix, read_lines
+from archmodel.errors import InputError, did_you_mean, place
+from archmodel.files import PathLike, plain_suffix, read_lines, shipped
 from archmodel.hdf5 import kind_of
 from archmodel.machine import Machine
 from archmodel.trace import accelsim, gemm_list, hdf5, request_hdf5
@@ -21,6 +22,18 @@ from archmodel.trace.requests import RequestTrace
 from archmodel.workloads.gemm import gemm_kernels, gemm_trace
 
 _HEAD_LINES = 100
+
+
+def find_trace(name: PathLike) -> Path:
+    """The file itself or, for a bare name that is not here, the shipped trace."""
+    path = Path(name).expanduser()
+    if os.path.lexists(path) or path.name != os.fspath(name):
+        return path
+    traces = {file.name: file for file in sorted(shipped("traces").glob("*.h5"))}
+    if path.name not in traces:
+        hint = did_you_mean(path.name, traces)
+        raise InputError(f"{path}: no such file, here or among the shipped traces{hint}")
+    return traces[path.name]
 
 
 def open_trace(

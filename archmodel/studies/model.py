@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from archmodel.collectives.program import ALL_REDUCE
-from archmodel.errors import InputError, NotApplicableError, did_you_mean, warn
+from archmodel.errors import InputError, NotApplicableError, warn
 from archmodel.files import PathLike
 from archmodel.machine import Machine, load_machine
+from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.plan import Plan
 from archmodel.results import Result, provenance
 from archmodel.results.tables import REFERENCE_SCHEME as SERIAL
 from archmodel.results.tables import TRAFFIC_COLUMNS, Run, tables_of
-from archmodel.schemes import SCHEMES, build_plan, default_schemes
-from archmodel.studies.simulate import Progress, run_plans
+from archmodel.schemes import EVERY_SCHEME, SCHEMES, build_plan, default_schemes, scheme_names
+from archmodel.studies.simulate import Progress, one_bar, run_plans
 from archmodel.trace.checks import MAX_DIMENSION, check_choice, check_range
 from archmodel.trace.model import DTYPE_BYTES, Trace
 from archmodel.workloads.huggingface import load_transformer
@@ -45,7 +46,7 @@ def model(
     attention: str = "fused",
     workloads: str | Sequence[str] = WORKLOADS,
     schemes: str | Sequence[str] = (),
-    config: PathLike | Machine = "t3-paper",
+    config: PathLike | Machine = DEFAULT_PRESET,
     overrides: Mapping[str, Any] | None = None,
     all_gpus: bool = False,
     audit: bool = False,
@@ -61,7 +62,7 @@ def model(
     check_choice("attention", attention, ATTENTIONS)
     operations = operations_of(transformer, gpus, machine, attention, _names(workloads))
     traces = {each.key: each.trace for listed in operations.values() for each in listed}
-    names, plans, skipped = _plans(traces, _names(schemes), machine, all_gpus)
+    names, plans, skipped = _plans(traces, scheme_names(schemes), machine, all_gpus)
     labels = {job: f"{traces[job.trace].name} ({job.scheme}, {i})" for i, job in enumerate(plans)}
     runs = run_plans(
         {labels[job]: plan for job, plan in plans.items()},
@@ -136,10 +137,8 @@ def _plans(
         collective = ALL_REDUCE if key in reduced else "none"
         plans[RunKey(key)] = build_plan(SERIAL, trace, machine, collective, all_gpus=all_gpus)
     defaults = default_schemes(ALL_REDUCE if reduced else "none", False)
-    names, skipped = list(SCHEMES if "all" in asked else asked or defaults), {}
+    names, skipped = list(SCHEMES if EVERY_SCHEME in asked else asked or defaults), {}
     for name in names:
-        if name not in SCHEMES:
-            raise InputError(f"unknown scheme {name!r}{did_you_mean(name, SCHEMES)}")
         reasons = {}
         for key, trace in reduced.items() if name != SERIAL else ():
             try:
@@ -149,23 +148,12 @@ def _plans(
                 reasons[trace.name] = str(error)
         if name != SERIAL and not any(job.scheme == name for job in plans):
             skipped[name] = next(iter(reasons.values()), "one GPU has no collective to overlap")
-            if "all" not in asked:
+            if EVERY_SCHEME not in asked:
                 raise InputError(f"{name}: {skipped[name]}")
         elif reasons:
             kernel, reason = next(iter(reasons.items()))
             warn(f"{name} leaves {', '.join(reasons)} serial ({kernel}: {reason})")
     return [name for name in names if name not in skipped], plans, skipped
-
-
-def one_bar(progress: Progress, label: str, runs: int) -> Progress:
-    """Report many runs as one."""
-    done: dict[str, float] = {}
-
-    def report(run: str, fraction: float) -> None:
-        done[run] = fraction
-        progress(label, sum(list(done.values())) / runs)
-
-    return report
 
 
 def _cost(run: Run) -> dict[str, Any]:

@@ -11,17 +11,17 @@ from typing import Any, Unpack
 from archmodel import limits
 from archmodel.collectives.program import Program
 from archmodel.errors import InputError, NotApplicableError, did_you_mean, warn
-from archmodel.files import PathLike, shipped
+from archmodel.files import PathLike
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.plan import Plan
 from archmodel.results import Result, provenance
 from archmodel.results.overlap import add_overlap_columns
 from archmodel.results.tables import REFERENCE_SCHEME, gemm_us
-from archmodel.schemes import SCHEMES, build_plan, default_schemes
+from archmodel.schemes import EVERY_SCHEME, SCHEMES, build_plan, default_schemes, scheme_names
 from archmodel.schemes.job import COLLECTIVES
 from archmodel.studies import forecast
-from archmodel.studies.inputs import open_trace
+from archmodel.studies.inputs import find_trace, open_trace
 from archmodel.studies.simulate import (
     RunOptions,
     cores_for,
@@ -35,7 +35,6 @@ from archmodel.trace.requests import RequestTrace
 from archmodel.units import parse_shape
 from archmodel.workloads.gemm import gemm_trace
 
-EVERY_SCHEME = "all"
 _GEMM_ALONE = "gemm alone"
 
 
@@ -79,7 +78,7 @@ def replay(
         workload = gemm_trace(
             *parse_shape(gemm), gpus=gpus or 1, dtype=dtype or "fp16", tile=shape, machine=machine
         )
-    names = _scheme_names(schemes)
+    names = scheme_names(schemes)
 
     if isinstance(workload, RequestTrace):
         alone = names in ([], [REFERENCE_SCHEME], [EVERY_SCHEME]) and collective in (None, "none")
@@ -129,18 +128,6 @@ def replay(
     return result
 
 
-def find_trace(name: PathLike) -> Path:
-    """The file itself or, for a bare name that is not here, the shipped trace."""
-    path = Path(name).expanduser()
-    if os.path.lexists(path) or path.name != os.fspath(name):
-        return path
-    traces = {file.name: file for file in sorted(shipped("traces").glob("*.h5"))}
-    if path.name not in traces:
-        hint = did_you_mean(path.name, traces)
-        raise InputError(f"{path}: no such file, here or among the shipped traces{hint}")
-    return traces[path.name]
-
-
 def _describe(workload: Trace | RequestTrace, path: Path | None) -> dict[str, Any]:
     facts = {"name": workload.name, "path": path and str(path), "hash": workload.content_hash()}
     if isinstance(workload, RequestTrace):
@@ -148,16 +135,6 @@ def _describe(workload: Trace | RequestTrace, path: Path | None) -> dict[str, An
     gemms = [kernel.gemm for kernel in workload.kernels if kernel.gemm]
     shapes = [f"{g.m}x{g.n}x{g.k} {g.dtype}, tile {'x'.join(map(str, g.tile))}" for g in gemms]
     return facts | {"kernels": len(workload.kernels), "gemms": shapes}
-
-
-def _scheme_names(schemes: str | Sequence[str] | None) -> list[str]:
-    texts = [schemes] if isinstance(schemes, str) else schemes or []
-    names = [name.strip().lower() for text in texts for name in text.split(",")]
-    for name in names:
-        if name not in (*SCHEMES, EVERY_SCHEME):
-            hint = did_you_mean(name, (*SCHEMES, EVERY_SCHEME))
-            raise InputError(f"unknown scheme {name!r}{hint}")
-    return list(dict.fromkeys(names))
 
 
 def _collective(collective: PathLike | Program | None, gpus: int) -> str | Program:

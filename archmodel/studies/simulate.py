@@ -134,6 +134,17 @@ def progress_of(options: RunOptions) -> Progress:
     return options.get("progress") or (lambda label, fraction: None)
 
 
+def one_bar(progress: Progress, label: str, runs: int) -> Progress:
+    """Report many runs as one."""
+    done: dict[str, float] = {}
+
+    def report(run: str, fraction: float) -> None:
+        done[run] = fraction
+        progress(label, sum(list(done.values())) / runs)
+
+    return report
+
+
 def cores_for(options: RunOptions) -> int:
     return min(options.get("jobs") or sys.maxsize, available_cores())
 

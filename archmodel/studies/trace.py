@@ -7,6 +7,7 @@ from typing import Any
 from archmodel.errors import InputError
 from archmodel.files import PathLike, check_distinct, check_writable
 from archmodel.machine import Machine, load_machine
+from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.results import Result
 from archmodel.studies.info import info
 from archmodel.studies.inputs import open_trace, save_trace
@@ -42,7 +43,7 @@ def make_trace(
     batch: int | None = None,
     player_mhz: float | None = None,
     request_bytes: int | None = None,
-    config: PathLike | Machine = "t3-paper",
+    config: PathLike | Machine = DEFAULT_PRESET,
     overrides: Mapping[str, Any] | None = None,
 ) -> Result:
     """Write the trace of one of `gemm`, `model` and `source` to `path`, and describe it.

@@ -16,7 +16,7 @@ from archmodel.schemes.matmul.bound import bound_us
 from archmodel.schemes.matmul.local import LocalGemms
 from archmodel.schemes.matmul.sliced import sliced_plan
 from archmodel.studies.matmul.tables import describe
-from archmodel.studies.simulate import RunOptions, available_cores, run_plans
+from archmodel.studies.simulate import RunOptions, available_cores, progress_of, run_plans
 from archmodel.units import format_size
 from archmodel.workloads.sliced.layouts import Layout
 from archmodel.workloads.sliced.operations import Problem
@@ -54,7 +54,7 @@ def search_layouts(
     """No candidate that is pruned can be among the `top` fastest."""
     if top < 1:
         raise InputError(f"top is {top}; it must be at least 1")
-    progress = options.get("progress") or (lambda label, fraction: None)
+    progress = progress_of(options)
     count = math.prod(map(len, layouts))
     MATMUL_CANDIDATES.check(count * len(stationary))
     candidates: list[_Candidate] = []

@@ -12,8 +12,8 @@ import archmodel
 from archmodel.errors import InputError, did_you_mean
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.loading import DEFAULT_PRESET, config_path
-from archmodel.studies.inputs import open_trace
-from archmodel.studies.replay import COLLECTIVES, find_trace
+from archmodel.schemes.job import COLLECTIVES
+from archmodel.studies.inputs import find_trace, open_trace
 from archmodel.studies.sweep.study import OPTIONS, Study
 from archmodel.trace.model import Trace
 from archmodel.units import parse_shape

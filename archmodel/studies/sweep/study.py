@@ -11,7 +11,7 @@ from typing import Any
 from archmodel import limits
 from archmodel.errors import InputError, check_version, did_you_mean
 from archmodel.machine.keys import config_keys, field_of, flatten
-from archmodel.schemes import SCHEMES
+from archmodel.schemes import scheme_names
 
 STUDY_VERSION = 1
 WORKLOADS = ("trace", "gemm", "model")
@@ -127,11 +127,7 @@ def _schemes(names: Any) -> list[str]:
     names = [names] if isinstance(names, str) else names
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
         raise InputError('schemes must be a list of names, like ["serial", "t3-mca"]')
-    names = [name.strip().lower() for name in names]
-    for name in names:
-        if name not in (*SCHEMES, "all"):
-            raise InputError(f"unknown scheme {name!r}{did_you_mean(name, SCHEMES)}")
-    return names
+    return scheme_names(names)
 
 
 def _check_workload(keys: set[str]) -> None:

@@ -13,9 +13,9 @@ from archmodel.machine import load_machine
 from archmodel.results import Result
 from archmodel.results.storage import dumps
 from archmodel.results.tables import REFERENCE_SCHEME
-from archmodel.schemes import SCHEMES
+from archmodel.schemes import EVERY_SCHEME, SCHEMES
 from archmodel.studies.inputs import open_trace
-from archmodel.studies.replay import EVERY_SCHEME, replay
+from archmodel.studies.replay import replay
 from archmodel.studies.simulate import Progress
 from archmodel.studies.sweep.points import Attachment, Point, model_version
 from archmodel.trace.model import Trace

@@ -12,8 +12,7 @@ from archmodel.results.tables import REFERENCE_SCHEME as SERIAL
 from archmodel.results.tables import Run, gemm_us
 from archmodel.schemes import build_plan
 from archmodel.schemes.job import NO_COLLECTIVE
-from archmodel.studies.model import one_bar
-from archmodel.studies.simulate import Progress, result_of, run_plans
+from archmodel.studies.simulate import Progress, one_bar, result_of, run_plans
 from archmodel.trace.model import Trace
 
 Overrides = Mapping[str, Any]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from archmodel import limits
-from archmodel.errors import InputError, did_you_mean, warn
+from archmodel.errors import InputError, did_you_mean, place, warn
 from archmodel.files import PathLike
 from archmodel.jsonfile import read_json
 from archmodel.trace.checks import MAX_DIMENSION, check_range
@@ -48,10 +48,8 @@ def load_transformer(model: PathLike | Transformer) -> Transformer:
         choices = did_you_mean(name, [*PAPER_MODELS, "a config.json"])
         raise InputError(f"unknown model {str(model)!r}{choices}")
     values = read_json(path, limits.TABLE_BYTES, _spelling)
-    try:
+    with place(path):
         return _transformer(_Config(values), _name_of(path))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _name_of(path: Path) -> str:

@@ -15,7 +15,7 @@ from archmodel.engine.dram.arbiter import Policy
 from archmodel.engine.jit import Struct, inline, kernel
 from archmodel.engine.lists import NEVER
 from archmodel.plan.model import GpuPlan, Plan
-from archmodel.plan.tables import LOCAL, TrafficClass, UnitKind
+from archmodel.plan.tables import LOCAL, NONE, TrafficClass, UnitKind
 
 if TYPE_CHECKING:
     from archmodel.engine.state import Gpu
@@ -29,6 +29,7 @@ class Pace(Struct):
     link_bytes: int
     cycles_per_byte: float
     links_are_slow: bool  # so DRAM can keep them busy and still serve the kernel
+    feeds_kernel: bool  # as an all-gather does: the kernel would wait for what is held back
     queue_entries: int
     interval_cycles: int
 
@@ -52,6 +53,7 @@ def make_pace(plan: Plan, part: GpuPlan) -> Pace:
         link_bytes=int((sent["row_bytes"] * sent["rows"] * steps["repeat"][sent["step"]]).sum()),
         cycles_per_byte=machine.compute.clock_mhz / 1000 / gb_per_s * max(dram_share, 1),
         links_are_slow=dram_share <= machine.arbiter.adaptive_link_share,
+        feeds_kernel=bool((accesses["tile"][~copied] == NONE).all()),
         queue_entries=machine.dram.queue_entries,
         interval_cycles=machine.arbiter.adaptive_interval_cycles,
     )

@@ -1,7 +1,7 @@
 """Choose the arbiter's policy, and load one that a user has written."""
 
 import ctypes
-import functools
+import inspect
 import runpy
 import traceback
 from collections.abc import Callable
@@ -51,8 +51,8 @@ def read_policy(path: str) -> UserPolicy:
     return function
 
 
-@functools.lru_cache(maxsize=16)
 def _compile(function: UserPolicy) -> Any:
+    """Anew for each run: Numba freezes the globals that it reads, and they may have changed."""
     signature = numba.int64(StructType(ChannelView))
     try:
         inner = numba.njit(signature, boundscheck=True)(function)
@@ -63,6 +63,8 @@ def _compile(function: UserPolicy) -> Any:
         cause = next(
             text for text in lines if not text.startswith("Failed in") or text == lines[-1]
         )
+        if "from none to int64" in cause or "Optional" in cause:
+            cause = "it can end without returning a Choice"
         raise InputError(
             f"{code.co_filename}:{line}: the policy does not compile: {cause[:120]}; "
             "arbiter.compiled=false runs it as plain Python"
@@ -94,7 +96,13 @@ class ChosenPolicy:
         function = self._function
         if function is None:
             return
-        self.name = getattr(function, "__name__", "policy")
+        if not inspect.isfunction(function):
+            raise InputError(
+                f"a policy must be a plain function, not a {type(function).__name__}; "
+                "name a file with arbiter.policy=FILE.py"
+            )
+        named = function.__name__ != "policy"
+        self.name = function.__name__ if named else Path(function.__code__.co_filename).name
         if arbiter.compiled and not numba.config.DISABLE_JIT:
             self._callee = _compile(function)
             self._address = self._callee.address
@@ -125,6 +133,6 @@ class ChosenPolicy:
         if isinstance(self._error, Exception):
             raise InputError(_describe(self._error, path)) from self._error
         raise self._error or InputError(
-            f"{path}: {self.name} raised an error or returned no Choice; "
+            f"{path}: the policy raised an error or returned no Choice; "
             "arbiter.compiled=false shows where"
         )

@@ -76,7 +76,8 @@ def apply_control(gpu: "Gpu", control: int) -> None:
     if control == Control.KERNEL_STARTS:
         state.kernel_start_cycle, state.kernel_start_bursts = gpu.wheel.now, _bursts_served(gpu)
         threshold = state.fixed
-        gpu.pace.running, gpu.pace.start_cycle = state.picking == Picking.ADAPTIVE, gpu.wheel.now
+        gpu.pace.running = state.picking == Picking.ADAPTIVE and not gpu.pace.feeds_kernel
+        gpu.pace.start_cycle = gpu.wheel.now
     elif control == Control.KERNEL_ENDS:
         state.last_held, threshold = threshold, NEVER
         gpu.pace.running = False

@@ -120,6 +120,8 @@ def replay(
         "all_gpus": all_gpus,
         "independent": independent,
     }
+    if policy := run.get("policy"):
+        options["policy"] = getattr(policy, "__qualname__", None)
     origin = provenance(
         "replay", machine, trace=_describe(workload, path), options=options, skipped=skipped
     )

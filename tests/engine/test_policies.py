@@ -68,8 +68,9 @@ def test_a_policy_that_starves_a_class_gets_the_stall_error(replay, policy):
     [
         ("return view.ocupancy", True, r"bad\.py:2: the policy does not compile: .*ocupancy"),
         ("return view.ocupancy", False, r"bad\.py:2: AttributeError"),
-        ("return view.state[8]", True, r"bad\.py: policy raised an error"),
-        ("return 7", True, r"bad\.py: policy .* returned no Choice"),
+        ("return view.state[8]", True, r"bad\.py: the policy raised an error"),
+        ("return 7", True, r"bad\.py: the policy .* returned no Choice"),
+        ("pass", True, r"bad\.py:\d: .* without returning a Choice"),
         ("return (", True, r"bad\.py:2: SyntaxError"),
     ],
 )
@@ -78,6 +79,30 @@ def test_a_faulty_policy_gets_one_line(replay, tmp_path, body, compiled, message
     path.write_text(f"def policy(view):\n    {body}\n")
     with pytest.raises(archmodel.InputError, match=message):
         replay("t3", {"arbiter.policy": str(path), "arbiter.compiled": compiled})
+
+
+def test_a_policy_sees_a_changed_variable_and_is_named_in_the_result(replay):
+    def limited(view):
+        if view.communication_waiting and (view.occupancy < limit or not view.compute_waiting):
+            return Choice.COMMUNICATION
+        return Choice.COMPUTE
+
+    limit = 0
+    first = replay("t3", policy=limited)
+    limit = 1000
+    assert replay("t3", policy=limited).summary.time_us[0] != first.summary.time_us[0]
+    assert first.provenance["options"]["policy"].endswith("limited")
+
+
+def test_only_a_function_is_a_policy(replay):
+    with pytest.raises(archmodel.InputError, match="plain function, not a str"):
+        replay("t3", policy="mine.py")
+
+
+def test_adaptive_holds_no_all_gather_back(replay):
+    adaptive = replay("t3-adaptive", collective="all-gather")
+    unlimited = replay("t3-mca", {"arbiter.threshold": "none"}, collective="all-gather")
+    assert adaptive.summary.time_us[0] == unlimited.summary.time_us[0]
 
 
 def test_adaptive_follows_whichever_of_kernel_and_link_is_late():

@@ -1,6 +1,5 @@
 """Collectives as plans: the right data, the closed forms for bytes, and the bounds on time."""
 
-import numpy as np
 import pytest
 from audited import run_audited
 
@@ -11,7 +10,7 @@ from archmodel.collectives.program import PROTOCOLS
 from archmodel.collectives.runtime import add_collective
 from archmodel.errors import NotApplicableError, StallError
 from archmodel.machine import load_machine
-from archmodel.plan import Contents, Op, PlanBuilder, UnitKind, Wait
+from archmodel.plan import Contents, Op, PlanBuilder, UnitKind
 from archmodel.studies.collective import NAMES, STANDARD, Case, plan_alone
 
 KIB = 1 << 10
@@ -212,29 +211,6 @@ def test_groups_of_gpus_work_side_by_side(tiny_machine):
             plan.parts[rank].initial += contributed("all-reduce", buffer, rank)
             plan.parts[rank].expected.append(Contents(0, 8 * KIB, group, 0))
     run_audited(plan.build())
-
-
-@pytest.mark.parametrize("engine_name", ["sm", "copy", "copy-add"])
-def test_nothing_is_read_before_it_is_ready(tiny_machine, engine_name):
-    plan, buffer = declared(tiny_machine, "reduce-scatter", 2, 8 * KIB)
-    gates = [gpu.host(delay_ns=50_000) for gpu in plan.parts]
-    add_collective(
-        plan, "reduce-scatter", buffer, engine=engine_name, ready=lambda rank, _: [gates[rank]]
-    )
-    assert 50.5 < run_audited(plan.build()).time_us < 55
-
-
-@pytest.mark.parametrize("engine_name", ["sm", "copy"])
-def test_chunks_announce_their_arrival_in_ring_order(tiny_machine, engine_name):
-    plan, buffer = declared(tiny_machine, "all-gather", 4, 256 * KIB)
-    arrived = plan.counter("arrived", 4)
-    add_collective(plan, "all-gather", buffer, engine=engine_name, arrived=arrived)
-    for distance in range(4):
-        plan.parts[0].host(Wait(arrived + distance, 64 * KIB))
-    times_us = run_audited(plan.build()).gpus[0].tasks["end_us"][-4:]
-    assert times_us[0] < 0.1
-    assert (np.diff(times_us) > 0).all()
-    assert (times_us >= np.arange(4) * 64 * KIB / 75e3).all()
 
 
 def test_a_program_moves_its_chunks_through_fifos(run):

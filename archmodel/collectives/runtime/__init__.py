@@ -17,14 +17,14 @@ from archmodel.collectives.program import (
     REDUCE_SCATTER,
     Program,
 )
-from archmodel.collectives.runtime.call import Call, Ready
+from archmodel.collectives.runtime.call import Call
 from archmodel.collectives.runtime.copies import Copies
 from archmodel.collectives.runtime.in_switch import IN_SWITCH, add_in_switch, check_switch
 from archmodel.collectives.runtime.kernels import Kernel, Transport
 from archmodel.collectives.runtime.schedule import Schedule
 from archmodel.errors import NotApplicableError
 from archmodel.machine import Machine
-from archmodel.plan import Buffer, PlanBuilder, Signal, UnitKind, Wait
+from archmodel.plan import Buffer, PlanBuilder, UnitKind, Wait
 
 __all__ = ["IN_SWITCH", "add_collective", "algorithm_for", "is_symmetric", "programs_for"]
 
@@ -45,8 +45,6 @@ def add_collective(
     protocol: str | None = None,
     pool: int | None = None,
     launch: bool = True,
-    ready: Ready | None = None,
-    arrived: int | None = None,
 ) -> list[Wait]:
     """Run a built-in collective, or a program, on a full buffer that has a chunk for each rank.
 
@@ -56,9 +54,6 @@ def add_collective(
     part: the offset and size of the bytes, within every chunk, to work on.
     engine: `sm`, `copy`, or `copy-add` for engines that add even if the machine's do not.
     pool: the compute units of its kernels; by default all, ahead of other work.
-    ready: given a GPU and bytes of `buffer`, what must hold before they are read there.
-    arrived: the first of a counter for each rank. Counter `(chunk - rank) % ranks` rises by the
-        bytes of that chunk that an all-gather has put in place.
     """
     machine, gpus = plan.machine, tuple(range(plan.gpus) if ranks is None else ranks)
     name = collective if isinstance(collective, str) else collective.collective
@@ -72,14 +67,10 @@ def add_collective(
         output = _received(plan, buffer, len(gpus))
     pool = plan.pool(UnitKind.COMPUTE, priority=1) if pool is None else pool
     number = plan.parts[0].counter()
-    call = Call(plan, gpus, buffer, output or buffer, part, pool, launch, ready, arrived, number)
+    call = Call(plan, gpus, buffer, output or buffer, part, pool, launch, number)
 
     builders = list(enumerate(call.builders))
     ends = [gpu.host(after[rank] if after else None) for rank, gpu in builders]
-    if arrived is not None:
-        for rank, gpu in builders:
-            own = Signal(arrived, amount=call.chunk(buffer, rank).size_bytes)
-            gpu.signal(ends[rank], [own])
     if in_switch and len(gpus) > 1:
         if len(gpus) < plan.gpus:
             raise NotApplicableError("a switch adds over all GPUs, not over a group")

@@ -1,14 +1,12 @@
 """One call of a collective: who takes part, on which bytes, and how it joins the rest of a plan."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from archmodel.collectives.chunks import Span, chunk_of
 from archmodel.machine.collective import for_gpus
-from archmodel.plan import Access, Buffer, GpuBuilder, PlanBuilder, Signal, Wait
-
-Ready = Callable[[int, Span], Iterable[Wait]]
+from archmodel.plan import Access, Buffer, GpuBuilder, PlanBuilder, Wait
 
 
 @dataclass(frozen=True)
@@ -22,8 +20,6 @@ class Call:
     part: Span | None  # of every chunk
     pool: int
     launch: bool
-    ready: Ready | None
-    arrived: int | None
     number: int  # sets its counters and staging apart from other calls'
 
     @property
@@ -62,21 +58,6 @@ class Call:
     def launched(self, gpu: GpuBuilder, after: Wait | None, start_ns: float = 0) -> Wait:
         delay_ns = self.plan.machine.compute.launch_ns + start_ns if self.launch else 0
         return gpu.host(after, delay_ns=delay_ns)
-
-    def gates(self, rank: int, addresses: Iterable[int], size_bytes: int) -> list[Wait]:
-        """What must hold before these bytes are read."""
-        if not self.ready:
-            return []
-        inputs = [at for at in addresses if self.input.address <= at < self.input.end]
-        return [wait for at in inputs for wait in self.ready(self.gpus[rank], Span(at, size_bytes))]
-
-    def arrivals(self, rank: int, address: int | None, size_bytes: int) -> list[Signal]:
-        """What to raise once these bytes of another rank's chunk are in place."""
-        output = self.output
-        if self.arrived is None or address is None or not output.address <= address < output.end:
-            return []
-        distance = ((address - output.address) // output.chunk_bytes - rank) % self.size
-        return [Signal(self.arrived + distance, amount=size_bytes)] if distance else []
 
 
 class Run(NamedTuple):

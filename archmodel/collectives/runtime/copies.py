@@ -71,31 +71,19 @@ class _RankWriter:
         return self.gpu.host(self.start, *ends)
 
     def _operation(self, operation: Operation, number: int, lane: int, before: Wait) -> Wait:
-        call, kind, gpu = self.call, operation.kind, self.gpu
+        kind, gpu = operation.kind, self.gpu
         parts = list(self._parts(operation, lane))
         waits = [before]
         for block, step in operation.after:
             releasing = self.blocks[block].releasing_step(step)
             waits.append(Wait(self._progress(block, lane, releasing)))
-        gates = [
-            wait
-            for move, (offset, size_bytes) in parts
-            for wait in call.gates(self.rank, [at + offset for at in move.reads], size_bytes)
-        ]
         if kind.receives and parts:
-            waits.append(self._receive(number, parts, gates))
-        done = gpu.host(*waits, *gates)
+            waits.append(self._receive(number, parts))
+        done = gpu.host(*waits)
         if parts and (parts[0][0] in self.copies.staged or kind is Kind.REDUCE):
             done = self._sum(parts, done)
-        arrivals = [
-            s for move, (_, size) in parts for s in call.arrivals(self.rank, move.write, size)
-        ]
-        if arrivals and kind.receives:
-            gpu.signal(done, arrivals)
         if parts and (kind.sends or kind is Kind.COPY):
             done = self._copy(number, kind, parts, done)
-        if arrivals and not kind.receives:
-            gpu.signal(done, arrivals)
         if operation.signals:
             gpu.signal(done, [Signal(self._progress(number, lane, operation.last_step))])
         return done
@@ -115,12 +103,12 @@ class _RankWriter:
         name = self.copies.label, connection, self.messages[end, connection]
         return self.call.counter(*name, "landed"), self.call.counter(*name, "open")
 
-    def _receive(self, number: int, parts: list[tuple[Move, Span]], gates: list[Wait]) -> Wait:
+    def _receive(self, number: int, parts: list[tuple[Move, Span]]) -> Wait:
         block = self.blocks[number]
         landed, opened = self._next_message("in", self.copies.schedule.incoming(self.rank, block))
         if parts[0][0] in self.copies.updated:  # the peer must not add to what is not there yet
             sender = self.call.gpus[block.receive_peer]
-            self.gpu.signal(self.gpu.host(self.start, *gates), [Signal(opened, sender)])
+            self.gpu.signal(self.gpu.host(self.start), [Signal(opened, sender)])
         return Wait(landed, sum(part.size_bytes for _, part in parts))
 
     def _task(self, pool: int, after: Wait, done: int, depth: int) -> TaskBuilder:

@@ -32,9 +32,7 @@ def add_in_switch(
     source, destination = call.chunk(call.input, rank), call.chunk(call.output, rank)
     sums, multicasts = collective != ALL_GATHER, collective != REDUCE_SCATTER
     launched = call.launched(gpu, after, call.plan.machine.switch.start_ns)
-    chunks = [call.chunk(call.input, owner) for owner in range(call.size)] if sums else [source]
-    gates = [wait for at, size in chunks if size for wait in call.gates(rank, [at], size)]
-    started = _barrier(call, gpu, "start", gpu.host(launched, *gates))
+    started = _barrier(call, gpu, "start", launched)
     lanes = shares(source.size_bytes, min(call.channels, MAX_CHANNELS), MIN_LANE_BYTES)
     done = gpu.counter()
     for offset, size_bytes in lanes:
@@ -57,8 +55,7 @@ def add_in_switch(
                 repeat=run.repeat,
             )
     ended = _barrier(call, gpu, "end", Wait(done, len(lanes)))
-    chunks = [call.chunk(call.output, owner) for owner in range(call.size)]
-    return gpu.signal(ended, [s for chunk in chunks for s in call.arrivals(rank, *chunk)])
+    return gpu.host(ended)
 
 
 def _barrier(call: Call, gpu: GpuBuilder, name: str, after: Wait) -> Wait:

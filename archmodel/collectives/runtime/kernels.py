@@ -267,21 +267,17 @@ class _BlockWriter:
         slices = list(self._slices(moves, tile))
         for segments in slices:
             waits = outgoing.room() if staged_out and segments is slices[0] else []
-            signals, stored = [], []
+            signals = []
             if kind.receives and incoming.counted:
                 incoming.slices += 1
                 waits.append(Wait(incoming.counter("slices"), incoming.slices))
-            for move, offset, size_bytes, _ in segments:
-                waits += self.call.gates(self.rank, [at + offset for at in move.reads], size_bytes)
-                stored += self.call.arrivals(self.rank, move.write, size_bytes)
             self._slice(operation, segments, waits, staged_in, staged_out)
             if kind.sends and outgoing.counted:
                 signals.append(outgoing.announce(self.task.gpu))
             if staged_in and segments is slices[-1]:
                 signals.append(Signal(incoming.counter("room"), incoming.peer))
-            if signals or stored:
-                fence = bool(stored) or (kind.sends and not self.flagged)
-                self.task.step(signals=signals + stored, fence=fence)
+            if signals:
+                self.task.step(signals=signals, fence=kind.sends and not self.flagged)
         incoming.messages += bool(slices and staged_in)
         outgoing.messages += bool(slices and staged_out)
 

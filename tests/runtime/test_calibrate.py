@@ -131,3 +131,12 @@ def test_bad_measurements_get_one_line_and_no_file(cli, text, cause):
     assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
     assert "times.csv" in result.stderr and cause in result.stderr
     assert not Path("my.toml").exists()
+
+
+@pytest.mark.parametrize("outputs", ["-o times.csv", "-o my.toml --out times.csv"])
+def test_no_output_replaces_the_measurements(cli, outputs):
+    text = "collective,gpus,bytes,time_us\nall-gather,2,1024,5\n"
+    Path("times.csv").write_text(text)
+    result = cli("calibrate", "times.csv", *outputs.split())
+    assert result.exit_code == 2 and "would replace an input" in result.stderr
+    assert Path("times.csv").read_text() == text

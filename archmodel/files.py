@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import webencodings
+from platformdirs import user_cache_path
 
 from archmodel import limits
 from archmodel.errors import InputError, warn
@@ -177,3 +178,8 @@ def check_distinct(inputs: Iterable[PathLike | None], outputs: Iterable[PathLike
         if owner := taken.get(os.path.realpath(path)):
             raise InputError(f"{path}: writing it would replace {owner}; choose another name")
         taken[os.path.realpath(path)] = "another output"
+
+
+def cache_folder() -> Path:
+    """Where the compiled engine and a sweep's finished points are kept."""
+    return Path(os.environ.get("ARCHMODEL_CACHE_DIR") or user_cache_path("archmodel"))

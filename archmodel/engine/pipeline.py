@@ -36,9 +36,8 @@ def _waits_are_over(gpu: "Gpu", item: int, step: StepRow) -> bool:
     for index in range(step.first_wait, step.end_wait):
         wait = gpu.waits[index]
         number = wait.counter + context.repeat * wait.counter_stride
-        level = wait.level + context.repeat * wait.level_stride
-        if gpu.counters[number].value < level:
-            wait_for_counter(gpu, number, level, item)
+        if gpu.counters[number].value < wait.level:
+            wait_for_counter(gpu, number, wait.level, item)
             context.parked = True
             break
     if context.parked != context.waits_for_counter:
@@ -139,15 +138,14 @@ def _compute(gpu: "Gpu", item: int) -> None:
 
 
 @kernel
-def _signal(gpu: "Gpu", step: StepRow, is_last: bool) -> None:
+def _signal(gpu: "Gpu", step: StepRow) -> None:
     for index in range(step.first_signal, step.end_signal):
         signal = gpu.signals[index]
-        if signal.each_repeat or is_last:
-            if signal.peer == LOCAL:
-                raise_counter(gpu, signal.counter, signal.amount)
-            else:
-                send_signal(gpu, signal.peer, signal.counter, signal.amount)
-    if step.control and is_last:
+        if signal.peer == LOCAL:
+            raise_counter(gpu, signal.counter, signal.amount)
+        else:
+            send_signal(gpu, signal.peer, signal.counter, signal.amount)
+    if step.control:
         apply_control(gpu, step.control)
 
 
@@ -161,8 +159,8 @@ def _retire(gpu: "Gpu", context: Context) -> None:
         context.trailing_stores += stage.outstanding[STORES]
         context.retired += 1
         gpu.repeats_done += 1
-        if step.first_signal < step.end_signal or step.control:
-            _signal(gpu, step, stage.repeat == step.repeat - 1)
+        if stage.repeat == step.repeat - 1:
+            _signal(gpu, step)
 
 
 @kernel

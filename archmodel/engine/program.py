@@ -61,7 +61,6 @@ class AccessRow(Struct):
 class WaitRow(Struct):
     counter: int
     level: int
-    level_stride: int
     counter_stride: int
 
 
@@ -69,7 +68,6 @@ class SignalRow(Struct):
     counter: int
     peer: int
     amount: int
-    each_repeat: bool
 
 
 class PoolState(Struct):

@@ -90,7 +90,7 @@ def shortest_latency_cycles(machine: Machine) -> int:
 
 def make_network(arena: Arena, plan: Plan, rank: int) -> Network:
     machine, gpus = plan.machine, plan.gpus
-    speed = machine.uneven.slow_link_speed if machine.uneven.slow_link == rank else 1
+    speed = machine.uneven.link_speed(rank)
     routes, wires = arena.rows(Route, gpus + 1), arena.rows(Wire, gpus + 4)
     numbers: dict[str, int] = {}
 

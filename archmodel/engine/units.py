@@ -61,7 +61,7 @@ def first_unit(machine: Machine, kind: int) -> int:
 
 def make_units(arena: Arena, machine: Machine, rank: int) -> Rows[Unit]:
     compute, dma, link = machine.compute, machine.dma, machine.link
-    speed = machine.uneven.slow_gpu_speed if machine.uneven.slow_gpu == rank else 1
+    speed = machine.uneven.gpu_speed(rank)
     matrix_speed = speed * compute.matrix_clock_mhz / compute.clock_mhz
 
     def port(lines: int, ticks: float) -> Port:

@@ -60,22 +60,19 @@ class Access(NamedTuple):
 
 
 class Wait(NamedTuple):
-    """Repeat r of a step starts once `counter + r * counter_stride` has reached
-    `level + r * level_stride`."""
+    """Repeat r of a step starts once `counter + r * counter_stride` has reached `level`."""
 
     counter: int
     level: int = 1
-    level_stride: int = 0
     counter_stride: int = 0
 
 
 class Signal(NamedTuple):
-    """Raise a counter of `peer` by `amount` after a step's last repeat, or after each."""
+    """Raise a counter of `peer` by `amount` after a step's last repeat."""
 
     counter: int
     peer: int = LOCAL
     amount: int = 1
-    each_repeat: int = False
 
 
 class Step(NamedTuple):

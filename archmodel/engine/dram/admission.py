@@ -55,12 +55,16 @@ def submit(dram: Controllers, item: int, traffic_class: int, arrival_cycle: int)
 
 @kernel
 def set_threshold(dram: Controllers, threshold: int, cycle: int) -> None:
-    """Channels that hold communication back ask again from `cycle` on."""
+    """Channels that hold communication back ask again in `cycle`.
+
+    The channels lag by up to a window of the main loop, so the others see it that much early.
+    """
     if threshold > dram.arbiter.threshold:
         for number in range(len(dram.channels)):
             channel = dram.channels[number]
-            channel.admit_free_cycle = max(channel.admit_free_cycle, cycle)
+            planned_cycle = channel.ask_cycle
             plan_admission(dram, channel)
+            channel.ask_cycle = min(planned_cycle, max(channel.ask_cycle, cycle))
             dram.due_cycle[number] = min(dram.due_cycle[number], channel.ask_cycle)
     dram.arbiter.threshold = threshold
 
@@ -75,7 +79,7 @@ def _wait_cycles(channel: Channel, traffic_class: int) -> int:
 def _ask(dram: Controllers, channel: Channel) -> int:
     view, arbiter = channel.shown, dram.arbiter
     alone = channel.head_arrival_cycle[Choice.COMMUNICATION] > channel.cycle
-    if alone and arbiter.policy != Policy.USER:
+    if alone and arbiter.policy != Policy.USER:  # as every built-in policy would say
         return Choice.COMPUTE
     view.cycle = channel.cycle
     view.last_choice = channel.last_choice

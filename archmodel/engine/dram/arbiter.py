@@ -7,7 +7,7 @@ from archmodel.engine.jit import Rows, Struct, call_address, inline
 
 
 class Choice(IntEnum):
-    """What an arbiter policy returns."""
+    """What an arbiter policy returns. A class with no request waiting counts as NONE."""
 
     NONE = -1
     COMPUTE = 0

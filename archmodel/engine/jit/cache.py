@@ -6,7 +6,6 @@ keyed by all the engine's sources, and checked against a digest before it is loa
 
 import functools
 import hashlib
-import os
 import shutil
 import sys
 import threading
@@ -18,9 +17,9 @@ from typing import Any, cast
 import numba
 from filelock import FileLock
 from numba.core.compiler_lock import global_compiler_lock
-from platformdirs import user_cache_path
 
 from archmodel.errors import warn
+from archmodel.files import cache_folder
 
 KEEP_SECONDS = 30 * 24 * 3600  # from its last use
 _PACKAGE = Path(__file__).parents[2]
@@ -84,7 +83,7 @@ def load_or_compile(dispatcher: Any, signature: Any) -> Callable[..., Any]:
     name = dispatcher.py_func.__name__
     with _LOCK:
         if name not in _loaded:
-            root = Path(os.environ.get("ARCHMODEL_CACHE_DIR") or user_cache_path("archmodel"))
+            root = cache_folder()
             folder = root / f"engine-{_SOURCES}" / name
             try:
                 _loaded[name] = _load_or_compile_in(folder, dispatcher, signature)

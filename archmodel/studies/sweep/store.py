@@ -3,10 +3,8 @@
 import os
 from pathlib import Path
 
-import platformdirs
-
 from archmodel.errors import InputError
-from archmodel.files import PathLike, atomic_text
+from archmodel.files import PathLike, atomic_text, cache_folder
 from archmodel.jsonfile import read_json
 from archmodel.results.storage import dumps
 from archmodel.studies.sweep.worker import Rows
@@ -16,8 +14,7 @@ STORE_VERSION = 1
 
 class Store:
     def __init__(self, folder: PathLike | None = None) -> None:
-        cache = os.environ.get("ARCHMODEL_CACHE_DIR") or platformdirs.user_cache_path("archmodel")
-        self.folder = Path(cache, "points") if folder is None else Path(folder).expanduser()
+        self.folder = cache_folder() / "points" if folder is None else Path(folder).expanduser()
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             cause = None if os.access(self.folder, os.W_OK) else "it is read-only"

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 import benchmark_peers
 import click
@@ -67,14 +66,14 @@ def controller_rates(name: str, channels: int, peers: Peers) -> Rates:
 
 
 def measure(rates: Rates, rounds: int, copies: int = 1) -> dict[str, float]:
-    """Medians. The tools take turns, so that a change in the host's speed meets them all."""
+    """Each tool's best, since a shared host only slows. They take turns, to meet it alike."""
     seen: dict[str, list[float]] = {name: [] for name in rates}
     with ThreadPoolExecutor(copies) as pool:
         for _ in range(rounds):
             for name, rate in rates.items():
                 running = [pool.submit(rate) for _ in range(copies)]
                 seen[name].append(sum(copy.result() for copy in running))
-    return {name: median(values) for name, values in seen.items()}
+    return {name: max(values) for name, values in seen.items()}
 
 
 def controller(peers: Peers, rounds: int) -> None:
@@ -111,7 +110,7 @@ def whole_machine(peers: Peers, rounds: int) -> None:
 
 
 def command(arguments: str, rounds: int, **environment: str) -> tuple[str, str]:
-    """The median wall time, and the peak memory."""
+    """The least wall time, and the peak memory."""
     seconds = []
     for _ in range(rounds):
         began = time.perf_counter()
@@ -129,7 +128,7 @@ def command(arguments: str, rounds: int, **environment: str) -> tuple[str, str]:
         seconds.append(time.perf_counter() - began)
         if process.returncode:
             raise SystemExit(f"archmodel {arguments} failed")
-    return f"{median(seconds):.2f}", f"{peak_kib / 1024:.0f}"
+    return f"{min(seconds):.2f}", f"{peak_kib / 1024:.0f}"
 
 
 def commands(_peers: Peers, rounds: int) -> None:
@@ -152,7 +151,7 @@ def growth(_peers: Peers, rounds: int) -> None:
     for gap_cycles in (10, 10_000, 10_000_000):
         requests = paced_reads(gap_cycles)
         runs = [engine.run_requests(channel(), [requests]) for _ in range(rounds)]
-        milliseconds = 1000 * median(run.host_seconds for run in runs)
+        milliseconds = 1000 * min(run.host_seconds for run in runs)
         row(f"{gap_cycles:,} cycles", f"{len(requests) * gap_cycles:.0e}", f"{milliseconds:.0f}")
 
 
@@ -160,7 +159,7 @@ def growth(_peers: Peers, rounds: int) -> None:
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 @click.option("--dramsim3", type=click.Path(True, resolve_path=True), help="Its dramsim3main.")
 @click.option("--ramulator", type=click.Path(True, resolve_path=True), help="Its python/ folder.")
-@click.option("--rounds", default=3, type=click.IntRange(1), help="Runs to take the median of.")
+@click.option("--rounds", default=5, type=click.IntRange(1), help="Runs to take the best of.")
 def main(parts: tuple[str, ...], dramsim3: str | None, ramulator: str | None, rounds: int) -> None:
     peers: Peers = {}
     if dramsim3:

@@ -70,18 +70,22 @@ class _Run:
             self.progress(sum(gpu.repeats_done for gpu in self.gpus) / max(self.repeats, 1))
 
     def finish_part(self, share: int) -> None:
+        ranks = range(len(self.gpus))
         while not run_system(self.system, share):
-            self.attend([share] if share >= 0 else range(len(self.gpus)))
+            self.attend(ranks if share == EXCHANGE else ranks[share :: self.system.shares])
 
-    def alone(self, share: int) -> None:
-        run_system(self.system, share)
+    def alone(self) -> None:
+        run_system(self.system, ALL_WORK)
         self.attend(range(len(self.gpus)))
         self.report()
 
     def on_threads(self, threads: int) -> None:
-        with ThreadPoolExecutor(threads) as pool:
+        self.system.shares = shares = min(threads, len(self.gpus))
+        with ThreadPoolExecutor(shares - 1) as pool:
             while not self.system.idle:
-                list(pool.map(self.finish_part, range(len(self.gpus))))
+                others = pool.map(self.finish_part, range(1, shares))
+                self.finish_part(0)
+                list(others)
                 self.finish_part(EXCHANGE)
                 self.report()
                 _stop_if(self.cancel)
@@ -106,11 +110,11 @@ def run(
     if min(threads, len(plan.parts)) > 1 and not (on_commands or on_data):
         state.on_threads(threads)
     while not system.idle:
-        state.alone(ALL_WORK)
+        state.alone()
     state.attend(range(len(plan.parts)))
     raise_if_stalled(plan, state.gpus, state.policy.name)
     while not system.ended:
-        state.alone(ALL_WORK)
+        state.alone()
     return outcome_of(plan, system, time.perf_counter() - began)
 
 

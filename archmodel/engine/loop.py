@@ -132,7 +132,7 @@ def _finish(system: System) -> None:
 
 @entry
 def run_system(system: System, share: int) -> bool:
-    """Do ALL_WORK, or one part of an epoch: the GPU of rank `share`, or the EXCHANGE at its end.
+    """Do ALL_WORK, or one part of an epoch: a thread's `share` of the GPUs, or the EXCHANGE.
 
     False if it stopped early for Python.
     """
@@ -140,8 +140,8 @@ def run_system(system: System, share: int) -> bool:
         _start(system)
     while not system.idle:
         if share != EXCHANGE and not system.exchanging:
-            first, end = (0, len(system.gpus)) if share == ALL_WORK else (share, share + 1)
-            for rank in range(first, end):
+            step = 1 if share == ALL_WORK else system.shares
+            for rank in range(max(share, 0), len(system.gpus), step):
                 if not _run_epoch(system.gpus[rank], system.epoch_end_cycle):
                     return False
         if share >= 0:

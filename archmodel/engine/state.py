@@ -79,6 +79,7 @@ class System(Struct):
     gpus: Rows[Gpu]
     epoch_cycles: int  # no message takes less, so each GPU can run this long alone
     epoch_end_cycle: int
+    shares: int  # threads; each takes every `shares`-th GPU
     end_cycle: float  # of the last task or the last burst
     started: bool
     exchanging: bool

@@ -150,6 +150,13 @@ class GpuBuilder:
         self._host_task(after, done, phase).step(signals=signals)
         return Wait(done)
 
+    def barrier(
+        self, counter: int, ranks: Sequence[int], after: Wait | None, phase: str = "barrier"
+    ) -> Wait:
+        """Tell all of `ranks` once `after` holds. Returns the moment all have said the same."""
+        self.signal(after, [Signal(counter, rank) for rank in ranks], phase)
+        return Wait(counter, len(ranks))
+
     def _host_task(self, after: Wait | None, done: int, phase: str) -> TaskBuilder:
         return self.task(self.plan.pool(UnitKind.HOST), "host", phase=phase, after=after, done=done)
 

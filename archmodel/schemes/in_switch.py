@@ -1,6 +1,7 @@
 """The switch adds and multicasts. Less data crosses the links, but nothing is hidden."""
 
 from archmodel.collectives.program import ALL_TO_ALL
+from archmodel.collectives.runtime import IN_SWITCH
 from archmodel.errors import NotApplicableError
 from archmodel.plan import Plan
 from archmodel.schemes import serial
@@ -13,4 +14,4 @@ def plan(job: Job) -> Plan:
     if job.kind == ALL_TO_ALL:
         raise NotApplicableError("an all-to-all has nothing for the switch to add or multicast")
     job.refuse_program("the switch")
-    return serial.plan(job, algorithm="in-switch")
+    return serial.plan(job, algorithm=IN_SWITCH)

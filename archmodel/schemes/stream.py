@@ -14,13 +14,12 @@ from archmodel.collectives.program import (
     Buffer,
     Program,
 )
-from archmodel.collectives.runtime import add_collective, algorithm_for
+from archmodel.collectives.runtime import IN_SWITCH, add_collective, algorithm_for
 from archmodel.collectives.runtime.copies import COPY_PIECE_BYTES
 from archmodel.plan import (
     Control,
     GpuBuilder,
     Plan,
-    Signal,
     Wait,
     Workgroups,
     workgroups_of,
@@ -147,11 +146,8 @@ class Stream:
 
 def barrier(draft: Draft, after: Waits) -> Waits:
     """Each GPU tells all the others that it has come this far, and waits to hear the same."""
-    gpus = draft.job.gpus
-    heard = draft.gpus[0].counter()
-    for gpu, wait in zip(draft.gpus, after, strict=True):
-        gpu.signal(wait, [Signal(heard, peer) for peer in range(gpus)], "barrier")
-    return [Wait(heard, gpus)] * len(draft.gpus)
+    heard, ranks = draft.gpus[0].counter(), range(draft.job.gpus)
+    return [gpu.barrier(heard, ranks, wait) for gpu, wait in zip(draft.gpus, after, strict=True)]
 
 
 def _together(job: Job, chunk_of: Indices, leaves: NDArray[np.bool_]) -> Indices:
@@ -175,7 +171,7 @@ def _program(job: Job, default: str) -> Program:
     algorithm = job.machine.collective.algorithm
     if algorithm_for(job.machine, job.kind, gpus=job.gpus) == "rails":
         algorithm = "rails"  # as serial does across nodes; one ring would use one network card
-    elif algorithm in ("auto", "in-switch"):
+    elif algorithm in ("auto", IN_SWITCH):
         algorithm = "direct" if job.kind == ALL_TO_ALL else default
     kind = job.kind
     halves = REDUCE_SCATTER, ALL_GATHER

@@ -29,7 +29,7 @@ from archmodel.units import format_size
 Progress = Callable[[str, float], None]  # a label, and the fraction done; NaN if unknown
 Listener = Callable[[NDArray[np.void]], None]
 
-_WAKE_SECONDS = 0.2  # an endless wait cannot be interrupted on every system
+WAKE_SECONDS = 0.2  # an endless wait cannot be interrupted on every system
 
 
 class RunOptions(TypedDict, total=False):
@@ -174,7 +174,7 @@ def _run_all(
         stack.callback(cancel.set)
         pending = [pool.apply_async(work, (name,)) for name in names]
         while pending and not cancel.is_set():
-            pending[0].wait(_WAKE_SECONDS)
+            pending[0].wait(WAKE_SECONDS)
             for ended in [task for task in pending if task.ready()]:
                 ended.get()
                 pending.remove(ended)

@@ -10,7 +10,7 @@ from archmodel.collectives.runtime.kernels import (
 )
 from archmodel.errors import NotApplicableError
 from archmodel.machine import Machine
-from archmodel.plan import EVERY_GPU, LOCAL, GpuBuilder, Signal, TrafficClass, Wait
+from archmodel.plan import EVERY_GPU, LOCAL, GpuBuilder, TrafficClass, Wait
 
 IN_SWITCH = "in-switch"
 MAX_CHANNELS = 16  # as NCCL
@@ -59,6 +59,4 @@ def add_in_switch(
 
 
 def _barrier(call: Call, gpu: GpuBuilder, name: str, after: Wait) -> Wait:
-    counter = call.counter(IN_SWITCH, name)
-    gpu.signal(after, [Signal(counter, peer) for peer in call.gpus])
-    return Wait(counter, call.size)
+    return gpu.barrier(call.counter(IN_SWITCH, name), call.gpus, after, "launch")

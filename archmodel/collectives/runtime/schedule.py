@@ -112,7 +112,7 @@ class Schedule:
 
     def _move(self, rank: int, reads: list[Place], write: Place | None, chunk: int) -> Move:
         places = [*reads, write] if write else reads
-        spans = [self.span(rank, Place(name, index + chunk)) for name, index in places]
+        spans = [self.span(rank, place.plus(chunk)) for place in places]
         addresses = [span.address for span in spans]
         size_bytes = min(span.size_bytes for span in spans)
         return Move(addresses[: len(reads)], addresses[-1] if write else None, size_bytes)

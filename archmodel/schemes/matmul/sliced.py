@@ -14,7 +14,6 @@ from archmodel.plan import (
     Op,
     Plan,
     PlanBuilder,
-    Signal,
     TrafficClass,
     UnitKind,
     Wait,
@@ -166,5 +165,4 @@ def _barrier(gpu: GpuBuilder, name: str, after: list[Wait], flush: bool = False)
     plan = gpu.plan
     arrived = plan.counter(("barrier", name))
     ended = gpu.host(*after, flush=flush, phase="barrier")
-    gpu.signal(ended, [Signal(arrived, peer) for peer in range(plan.gpus)], "barrier")
-    return Wait(arrived, plan.gpus)
+    return gpu.barrier(arrived, range(plan.gpus), ended)

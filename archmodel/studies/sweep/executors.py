@@ -11,14 +11,13 @@ from typing import Any
 
 from archmodel.errors import InputError, require, warn
 from archmodel.jsonfile import read_json
-from archmodel.studies.simulate import available_cores
+from archmodel.studies.simulate import WAKE_SECONDS, available_cores
 from archmodel.studies.sweep.points import Attachment, Point
 from archmodel.studies.sweep.worker import Rows, failed, run_point
 
 Finish = Callable[[Point, Rows], None]
 
 CONNECT_SECONDS = 15
-_WAKE_SECONDS = 0.2  # an endless wait cannot be interrupted on every system
 
 
 def on_threads(
@@ -46,7 +45,7 @@ def on_threads(
         try:
             for task in [pool.apply_async(work, (point,)) for point in points]:
                 while not task.ready():
-                    task.wait(_WAKE_SECONDS)
+                    task.wait(WAKE_SECONDS)
                 task.get()
                 check()
         finally:

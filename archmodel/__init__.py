@@ -18,7 +18,7 @@ _PUBLIC = {
     "replay": "studies.replay",
     "report": "results.report",
     "sweep": "studies.sweep",
-    "validate": "studies.validate",
+    "validate": "validation",
     "load": "results",
     "load_machine": "machine",
     "Machine": "machine",

@@ -1,4 +1,4 @@
-"""What your own arbiter policy sees and returns. See docs/policies.md."""
+"""What your own arbiter policy sees and returns. See docs/extending/policies.md."""
 
 from archmodel.engine.dram.arbiter import ChannelView, Choice
 

@@ -1,4 +1,4 @@
-"""Print the tables of docs/performance.md. Rates of ours and of the peers come from one run."""
+"""Print the manual's tables of speed. Rates of ours and of the peers come from one run."""
 
 import os
 import subprocess
@@ -17,13 +17,13 @@ from numpy.typing import NDArray
 
 import archmodel
 from archmodel import engine
-from archmodel.collectives.program import ALL_REDUCE
 from archmodel.schemes import build_plan, default_schemes
 from archmodel.studies.inputs import find_trace
 from archmodel.studies.simulate import available_cores
-from archmodel.studies.validate.dram import channel
-from archmodel.studies.validate.patterns import BURST_BYTES, paced_reads, pattern
 from archmodel.trace.hdf5 import read_trace
+from archmodel.trace.model import ALL_REDUCE
+from archmodel.validation.dram import channel
+from archmodel.validation.patterns import BURST_BYTES, paced_reads, pattern
 
 HEADLINE = "fc2_8way.h5"
 PARTS = ("controller", "machine", "commands", "growth")

@@ -1,4 +1,4 @@
-"""Print the table of docs/policies.md: `t3-adaptive` against round-robin and fixed thresholds."""
+"""Print the manual's table of arbiters: `t3-adaptive` against round-robin and fixed thresholds."""
 
 import itertools
 import sys
@@ -12,9 +12,9 @@ import pandas as pd
 from archmodel import engine, load_machine
 from archmodel.schemes import build_plan
 from archmodel.trace.model import Trace
-from archmodel.workloads.gemm import gemm_trace
+from archmodel.workloads.gemm.kernel import gemm_trace
 from archmodel.workloads.placement import relocated
-from archmodel.workloads.sublayers import sublayer_trace
+from archmodel.workloads.transformer.sublayers import sublayer_trace
 
 POLICIES: dict[str, tuple[str, dict[str, Any]]] = {
     "round-robin": ("t3", {}),

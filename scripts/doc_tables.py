@@ -7,7 +7,7 @@ import archmodel
 from archmodel import limits
 from archmodel.units import format_size
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
+DOCS = Path(__file__).resolve().parents[1] / "docs" / "reference"
 MARK = "<!-- scripts/regenerate writes the rest of this page -->\n"
 
 

@@ -7,8 +7,8 @@ import click
 import numpy as np
 
 from archmodel.machine import load_machine
-from archmodel.studies.validate.gemm import GEMM_SOURCES, gemm_times_us, measured_gemms
-from archmodel.studies.validate.suite import Context
+from archmodel.validation.gemm import GEMM_SOURCES, gemm_times_us, measured_gemms
+from archmodel.validation.suite import Context
 
 
 @click.command(help=__doc__)

@@ -1,4 +1,4 @@
-"""Print the tables of docs/matmul.md: any of `search`, `layouts` and `settings`; all by default."""
+"""Print the manual's matmul tables: any of `search`, `layouts` and `settings`; all by default."""
 
 import sys
 import time

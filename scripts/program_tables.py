@@ -1,4 +1,4 @@
-"""Print the tables of docs/programs.md: any of `fusion`, `crossovers`, `nodes` and `overlap`."""
+"""Print the manual's tables of programs: any of `fusion`, `crossovers`, `nodes` and `overlap`."""
 
 import functools
 import itertools

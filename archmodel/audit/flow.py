@@ -54,7 +54,7 @@ ROLE = np.dtype(
 )
 
 
-class Layout(NamedTuple):
+class CellMap(NamedTuple):
     gpus: int
     mirrored: bool
     cell_bytes: int
@@ -76,7 +76,7 @@ class Faults(NamedTuple):
 
 
 @compiled
-def follow(events: NDArray[np.void], layout: Layout, cells: Cells, faults: Faults) -> None:
+def follow(events: NDArray[np.void], layout: CellMap, cells: Cells, faults: Faults) -> None:
     for event in events:
         part = 0 if layout.mirrored else event["sender"]
         first_cell = _first_cell(event, part, layout)
@@ -98,7 +98,7 @@ def follow(events: NDArray[np.void], layout: Layout, cells: Cells, faults: Fault
 
 
 @register_jitable
-def _first_cell(event: np.void, part: int, layout: Layout) -> int:
+def _first_cell(event: np.void, part: int, layout: CellMap) -> int:
     """The memory that an event touches, or -1 if the plan cannot have caused it."""
     parts = len(layout.first_role) - 1
     if not (0 <= event["sender"] < layout.gpus and 0 <= event["gpu"] < parts):
@@ -122,7 +122,7 @@ def _first_cell(event: np.void, part: int, layout: Layout) -> int:
 
 @register_jitable
 def _load(
-    event: np.void, role: np.void, offset: int, cell: int, turn: int, layout: Layout, cells: Cells
+    event: np.void, role: np.void, offset: int, cell: int, turn: int, layout: CellMap, cells: Cells
 ) -> int:
     cells.flags[cell] |= role["marks"]
     if role["first_cell"] >= 0:
@@ -134,7 +134,7 @@ def _load(
 
 @register_jitable
 def _store(
-    event: np.void, role: np.void, offset: int, cell: int, turn: int, layout: Layout, cells: Cells
+    event: np.void, role: np.void, offset: int, cell: int, turn: int, layout: CellMap, cells: Cells
 ) -> int:
     flags, fault = cells.flags[cell], -1
     if role["kind"] == WRITE:
@@ -172,7 +172,7 @@ def _kept_cell(load: np.void, repeat: int, offset: int, cell_bytes: int) -> int:
 
 
 @register_jitable
-def _add(source: int, target: int, turn: int, layout: Layout, cells: Cells) -> None:
+def _add(source: int, target: int, turn: int, layout: CellMap, cells: Cells) -> None:
     if not cells.flags[source] & FILLED:
         return
     _join_origin(target, _turned(cells.origins[source], turn, layout), cells)
@@ -193,7 +193,7 @@ def _join_origin(cell: int, origin: int, cells: Cells) -> None:
 
 
 @register_jitable
-def _turned(address: int, turn: int, layout: Layout) -> int:
+def _turned(address: int, turn: int, layout: CellMap) -> int:
     if turn:
         for buffer in layout.buffers:
             ring_bytes = buffer["chunk_bytes"] * layout.gpus

@@ -10,7 +10,7 @@ from archmodel.plan.model import GpuPlan, Plan
 from archmodel.plan.tables import Op, UnitKind
 
 
-def lay_out(plan: Plan) -> tuple[flow.Layout, int]:
+def lay_out(plan: Plan) -> tuple[flow.CellMap, int]:
     """The layout, and the number of cells in it."""
     watched = [_touches_watched(plan, part) for part in plan.parts]
     cell_bytes = _cell_bytes(plan, watched)
@@ -29,7 +29,7 @@ def lay_out(plan: Plan) -> tuple[flow.Layout, int]:
         role["first_load"] += first_role[index]
         cell_count += int(sizes.sum())
         roles.append(role)
-    layout = flow.Layout(
+    layout = flow.CellMap(
         plan.gpus,
         bool(plan.mirrored),
         cell_bytes,

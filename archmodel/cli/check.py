@@ -11,7 +11,7 @@ from click.core import ParameterSource
 from archmodel.cli import options
 from archmodel.cli.output import Format, emit, print_table, say
 from archmodel.cli.progress import progress_bar
-from archmodel.files import check_distinct
+from archmodel.io.output import check_distinct
 
 if TYPE_CHECKING:
     from archmodel.results import Result

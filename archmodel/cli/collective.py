@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from archmodel.cli import options, output
-from archmodel.files import check_distinct
+from archmodel.io.output import check_distinct
 
 if TYPE_CHECKING:
     from archmodel.results import Result

@@ -9,7 +9,7 @@ import click
 
 from archmodel.cli import options
 from archmodel.cli.output import emit, print_record, print_table, say
-from archmodel.files import check_distinct
+from archmodel.io.output import check_distinct
 
 if TYPE_CHECKING:
     from archmodel.results import Result

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from archmodel.errors import InputError
-from archmodel.files import check_writable
+from archmodel.io.output import check_writable
 from archmodel.units import parse_shape, parse_size
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -8,7 +8,7 @@ import click
 from archmodel.cli import options
 from archmodel.cli.output import emit
 from archmodel.cli.progress import progress_bar
-from archmodel.files import check_distinct
+from archmodel.io.output import check_distinct
 
 
 @click.command()

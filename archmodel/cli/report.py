@@ -6,7 +6,7 @@ import click
 
 import archmodel
 from archmodel.cli import options
-from archmodel.files import check_distinct
+from archmodel.io.output import check_distinct
 
 
 @click.command("report")

@@ -10,7 +10,7 @@ import click
 from archmodel.cli import options
 from archmodel.cli.output import emit, note, print_table
 from archmodel.cli.progress import progress_bar
-from archmodel.files import check_distinct
+from archmodel.io.output import check_distinct
 
 if TYPE_CHECKING:
     from archmodel.results import Result

@@ -54,7 +54,7 @@ def command(
 
     Without a name it runs every suite, which takes long unless --quick is given.
     """
-    from archmodel.studies.validate import validate
+    from archmodel.validation import validate
 
     with progress_bar() as progress:
         result = validate(suites, quick=quick, plot=plot, progress=progress)

@@ -4,16 +4,10 @@ from typing import NamedTuple
 
 from archmodel.collectives import verifier
 from archmodel.collectives.library import ALL_TO_NEXT
-from archmodel.collectives.program import (
-    ALL_GATHER,
-    ALL_REDUCE,
-    ALL_TO_ALL,
-    CUSTOM,
-    REDUCE_SCATTER,
-    Program,
-)
+from archmodel.collectives.program import CUSTOM, Program
 from archmodel.collectives.program import Buffer as Role
 from archmodel.plan import Buffer, Contents
+from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER
 
 SECTOR_BYTES = 32
 

@@ -1,14 +1,7 @@
 """What a collective means: the input chunks whose sum each chunk holds, before and after."""
 
-from archmodel.collectives.program import (
-    ALL_GATHER,
-    ALL_REDUCE,
-    ALL_TO_ALL,
-    CUSTOM,
-    Buffer,
-    Layout,
-    Place,
-)
+from archmodel.collectives.program import CUSTOM, Buffer, BufferLayout, Place
+from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL
 
 Contents = tuple[tuple[int, int], ...]  # (rank, input index) of each term of the sum, sorted
 
@@ -20,17 +13,17 @@ def add(first: Contents, second: Contents) -> Contents:
     return tuple(sorted(first + second)[:MAX_TERMS])
 
 
-def places(layout: Layout, rank: int, buffer: Buffer) -> list[Place]:
+def places(layout: BufferLayout, rank: int, buffer: Buffer) -> list[Place]:
     """Where each chunk of the input or the output really is."""
     return layout.resolve(rank, Place(buffer, 0)).span(layout.buffer_chunks(buffer))
 
 
-def initial(layout: Layout, rank: int) -> dict[Place, Contents]:
+def initial(layout: BufferLayout, rank: int) -> dict[Place, Contents]:
     inputs = places(layout, rank, Buffer.input)
     return {place: ((rank, index),) for index, place in enumerate(inputs)}
 
 
-def expected(layout: Layout, rank: int) -> dict[Place, Contents]:
+def expected(layout: BufferLayout, rank: int) -> dict[Place, Contents]:
     """The postcondition. A custom collective has none."""
     if layout.collective == CUSTOM:
         return {}
@@ -38,7 +31,7 @@ def expected(layout: Layout, rank: int) -> dict[Place, Contents]:
     return {place: _result(layout, rank, index) for index, place in enumerate(outputs)}
 
 
-def _result(layout: Layout, rank: int, index: int) -> Contents:
+def _result(layout: BufferLayout, rank: int, index: int) -> Contents:
     if layout.collective == ALL_REDUCE:
         return tuple((peer, index) for peer in range(layout.gpus))
     share = layout.chunks_per_rank
@@ -50,7 +43,7 @@ def _result(layout: Layout, rank: int, index: int) -> Contents:
     return tuple((peer, rank * share + index) for peer in range(layout.gpus))
 
 
-def results(layout: Layout, rank: int) -> list[Place]:
+def results(layout: BufferLayout, rank: int) -> list[Place]:
     """The chunks that the caller may read afterwards."""
     outputs = places(layout, rank, Buffer.output)
     return outputs + places(layout, rank, Buffer.input) if layout.collective == CUSTOM else outputs

@@ -4,18 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from archmodel.collectives.program import (
-    ALL_GATHER,
-    ALL_REDUCE,
-    ALL_TO_ALL,
-    CUSTOM,
-    MAX_COUNT,
-    MAX_PEERS_PER_CHANNEL,
-    NO_PEER,
-    REDUCE_SCATTER,
-    Program,
-)
+from archmodel.collectives.program import CUSTOM, MAX_COUNT, MAX_PEERS_PER_CHANNEL, NO_PEER, Program
 from archmodel.errors import InputError, did_you_mean
+from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER
 
 
 class Dialect(NamedTuple):

@@ -14,19 +14,10 @@ from typing import Any, ClassVar, NamedTuple, SupportsIndex
 from archmodel import limits
 from archmodel.collectives import contents
 from archmodel.collectives.contents import Contents
-from archmodel.collectives.program import (
-    ALL_GATHER,
-    ALL_REDUCE,
-    ALL_TO_ALL,
-    CUSTOM,
-    REDUCE_SCATTER,
-    Buffer,
-    Layout,
-    Place,
-    find_protocol,
-)
-from archmodel.collectives.source import Operation, Source
+from archmodel.collectives.program import CUSTOM, Buffer, BufferLayout, Place, find_protocol
+from archmodel.collectives.source import Source, Transfer
 from archmodel.errors import InputError
+from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER
 
 __all__ = [
     "AllGather",
@@ -77,7 +68,7 @@ class Collective:
         gpus = _integer("num_ranks", num_ranks, 1, limits.GPUS.most)
         shares = 1 if self.name in (ALL_REDUCE, CUSTOM) else gpus
         factor = _integer("chunk_factor", chunk_factor, 1, limits.PROGRAM_CHUNKS.most // shares)
-        self.layout = Layout(self.name, gpus, factor * shares, bool(inplace))
+        self.layout = BufferLayout(self.name, gpus, factor * shares, bool(inplace))
 
     def expected(self, rank: int) -> dict[Place, Contents]:
         return contents.expected(self.layout, rank)
@@ -207,7 +198,7 @@ class ChunkProgram:
             return slot.rank, Place(Buffer.scratch, starts[slot.rank, slot.buffer] + slot.offset)
 
         operations = tuple(
-            Operation(reduces, *locate(source), *locate(destination), *rest)
+            Transfer(reduces, *locate(source), *locate(destination), *rest)
             for reduces, source, destination, rest in self._moves
         )
         return Source(

@@ -8,16 +8,10 @@ from archmodel import limits
 from archmodel.collectives import algorithms as written
 from archmodel.collectives import compiler, language
 from archmodel.collectives.algorithms import Cluster
-from archmodel.collectives.program import (
-    ALL_GATHER,
-    ALL_REDUCE,
-    ALL_TO_ALL,
-    REDUCE_SCATTER,
-    Buffer,
-    Program,
-)
+from archmodel.collectives.program import Buffer, Program
 from archmodel.collectives.source import Source
 from archmodel.errors import InputError, NotApplicableError, did_you_mean
+from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER
 
 DEFAULT_GPUS = 8
 ALL_TO_NEXT = "all-to-next"  # each rank's input goes to the next rank's output

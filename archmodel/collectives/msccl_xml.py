@@ -6,15 +6,14 @@ from xml.etree import ElementTree
 from archmodel import limits
 from archmodel.collectives.dialects import DIALECTS, Dialect, find_dialect
 from archmodel.collectives.program import (
-    ALL_REDUCE,
     CUSTOM,
     NO_PEER,
     PROTOCOLS,
     Block,
     Buffer,
+    BufferLayout,
     Dependency,
     Kind,
-    Layout,
     Place,
     Position,
     Program,
@@ -23,7 +22,9 @@ from archmodel.collectives.program import (
 )
 from archmodel.collectives.xml_tree import Element, read_tree
 from archmodel.errors import InputError
-from archmodel.files import PathLike, atomic_text, plain_suffix
+from archmodel.io.output import atomic_text
+from archmodel.io.paths import PathLike, plain_suffix
+from archmodel.trace.model import ALL_REDUCE
 
 MAX_NAME_CHARACTERS = 63  # what the runtime keeps
 
@@ -67,10 +68,10 @@ def printable_name(name: str) -> str:
     return "".join(c if c.isprintable() else " " for c in name[:MAX_NAME_CHARACTERS]).strip()
 
 
-def _read_layout(algo: Element) -> Layout:
+def _read_layout(algo: Element) -> BufferLayout:
     if (word := algo.text("coll").lower()) in _NOT_MODELLED:
         raise algo.error(f'coll="{word}" is not modelled; call it "custom" to check and time it')
-    layout = Layout(
+    layout = BufferLayout(
         algo.choice("coll", _COLLECTIVES),
         algo.integer("ngpus", 1, limits.GPUS.most),
         algo.integer("nchunksperloop", 1, limits.PROGRAM_CHUNKS.most),
@@ -104,7 +105,7 @@ def _gaps(gpus: list[Element]) -> Iterator[Position]:
                 expected = found + 1
 
 
-def _read_rank(gpu: Element, rank: int, layout: Layout, channels: int) -> Rank:
+def _read_rank(gpu: Element, rank: int, layout: BufferLayout, channels: int) -> Rank:
     for buffer in (Buffer.input, Buffer.output):  # 0 stands for aliased or unused
         gpu.integer(f"{buffer}_chunks", 0, layout.buffer_chunks(buffer))
     blocks = []
@@ -182,7 +183,7 @@ def _algo_attributes(program: Program, runtime: Dialect) -> dict[str, object]:
     }
 
 
-def _buffer_sizes(layout: Layout, share: Rank) -> dict[str, int]:
+def _buffer_sizes(layout: BufferLayout, share: Rank) -> dict[str, int]:
     steps = (step for block in share.blocks for step in block.steps)
     used = {place.buffer for step in steps for place in (step.source, step.destination) if place}
     sizes = {

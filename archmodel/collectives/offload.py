@@ -14,17 +14,9 @@ from typing import NamedTuple
 from archmodel.collectives import contents
 from archmodel.collectives.dataflow import Dataflow
 from archmodel.collectives.execution import chunk_events
-from archmodel.collectives.program import (
-    ALL_GATHER,
-    ALL_REDUCE,
-    REDUCE_SCATTER,
-    Buffer,
-    Layout,
-    Place,
-    Position,
-    Program,
-)
+from archmodel.collectives.program import Buffer, BufferLayout, Place, Position, Program
 from archmodel.errors import NotApplicableError
+from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, REDUCE_SCATTER
 
 
 class Target(NamedTuple):
@@ -46,7 +38,7 @@ class RankMap(NamedTuple):
 
 
 class Offload(NamedTuple):
-    layout: Layout
+    layout: BufferLayout
     ranks: tuple[RankMap, ...]
     scratch_chunks: int
     symmetric: bool  # every rank's map is rank 0's, turned
@@ -143,7 +135,7 @@ def _require_one_address(value: _Value) -> None:
 
 
 class _Mapper:
-    def __init__(self, layout: Layout, values: list[_Value]) -> None:
+    def __init__(self, layout: BufferLayout, values: list[_Value]) -> None:
         self._layout = layout
         used = [value for value in values if value.is_used]
         self._total: dict[_Value, _Value] = {}  # the whole local sum that a value is a term of
@@ -227,7 +219,7 @@ class _Mapper:
         return Offload(self._layout, ranks, scratch, symmetric)
 
 
-def _turned(share: RankMap, layout: Layout, by: int) -> RankMap:
+def _turned(share: RankMap, layout: BufferLayout, by: int) -> RankMap:
     def target(one: Target) -> Target:
         return one._replace(rank=(one.rank + by) % layout.gpus)
 

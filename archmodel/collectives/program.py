@@ -7,11 +7,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from archmodel.errors import InputError, did_you_mean
+from archmodel.trace.model import ALL_GATHER, REDUCE_SCATTER
 
-ALL_REDUCE = "all-reduce"
-REDUCE_SCATTER = "reduce-scatter"
-ALL_GATHER = "all-gather"
-ALL_TO_ALL = "all-to-all"
 CUSTOM = "custom"
 
 NO_PEER = -1
@@ -167,7 +164,7 @@ class Position(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class BufferLayout:
     """The input and output buffers of a collective."""
 
     collective: str  # one of the names above
@@ -207,7 +204,7 @@ class Layout:
 @dataclass(frozen=True)
 class Program:
     name: str
-    layout: Layout
+    layout: BufferLayout
     protocol: Protocol
     ranks: tuple[Rank, ...]
     min_bytes: int | None = None  # the sizes for which a runtime would choose it

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from archmodel.collectives.program import Layout, Place, Protocol
+from archmodel.collectives.program import BufferLayout, Place, Protocol
 
 
-class Operation(NamedTuple):
+class Transfer(NamedTuple):
     """`count` chunks go from `source` on `sender` to `destination` on `receiver`."""
 
     reduces: bool  # they are added to the destination, rather than stored over it
@@ -20,7 +20,7 @@ class Operation(NamedTuple):
     receive_block: int | None
     line: str  # where the author wrote it
 
-    def part(self, first: int, count: int) -> "Operation":
+    def part(self, first: int, count: int) -> "Transfer":
         return self._replace(
             source=self.source.plus(first), destination=self.destination.plus(first), count=count
         )
@@ -29,8 +29,8 @@ class Operation(NamedTuple):
 @dataclass(frozen=True)
 class Source:
     name: str
-    layout: Layout
+    layout: BufferLayout
     protocol: Protocol
     instances: int
-    operations: tuple[Operation, ...]
+    operations: tuple[Transfer, ...]
     scratch_chunks: tuple[int, ...]  # by rank

@@ -9,15 +9,7 @@ from archmodel.collectives import contents
 from archmodel.collectives.contents import Contents
 from archmodel.collectives.dataflow import Dataflow, accesses
 from archmodel.collectives.execution import BlockId, Event, Execution, block_ends, chunk_events
-from archmodel.collectives.program import (
-    MAX_COUNT,
-    NO_PEER,
-    Buffer,
-    Place,
-    Position,
-    Program,
-    Step,
-)
+from archmodel.collectives.program import MAX_COUNT, NO_PEER, Buffer, Place, Position, Program, Step
 from archmodel.collectives.races import find_races
 from archmodel.units import format_size
 

@@ -11,7 +11,8 @@ from defusedxml import DefusedXmlException
 from defusedxml.expatreader import create_parser
 
 from archmodel.errors import InputError, did_you_mean
-from archmodel.files import PathLike, read_text
+from archmodel.io.paths import PathLike
+from archmodel.io.text import read_text
 
 Meaning = TypeVar("Meaning")
 

@@ -2,7 +2,7 @@
 
 Its urgency is the time that the links, or DRAM if it is slower, need for the bytes still to send,
 over the time that the kernel needs at its pace so far. Communication that is held back too much
-grows more urgent, so the threshold corrects itself. docs/policies.md has the storage cost.
+grows more urgent, so the threshold corrects itself.
 """
 
 from typing import TYPE_CHECKING

@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 
 from archmodel import limits
 from archmodel.errors import InputError, warn
-from archmodel.files import PathLike, read_text
+from archmodel.io.paths import PathLike
+from archmodel.io.text import read_text
 from archmodel.machine.dram import Timing
 from archmodel.machine.section import is_power_of_two
 

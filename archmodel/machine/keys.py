@@ -12,6 +12,8 @@ from pydantic.fields import FieldInfo
 from archmodel.errors import InputError, did_you_mean
 from archmodel.machine.model import Machine
 
+POLICY_KEYS = ("arbiter.policy",)  # each names a built-in policy, or a user's Python file
+
 
 @cache
 def config_keys() -> dict[str, FieldInfo]:

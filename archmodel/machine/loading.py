@@ -11,8 +11,9 @@ from pydantic import ValidationError
 
 from archmodel import limits
 from archmodel.errors import InputError, check_version, did_you_mean, place
-from archmodel.files import PathLike, plain_suffix, read_text, shipped
-from archmodel.machine.keys import config_keys, field_of, flatten, nested, normalise
+from archmodel.io.paths import PathLike, plain_suffix, shipped
+from archmodel.io.text import read_text
+from archmodel.machine.keys import POLICY_KEYS, config_keys, field_of, flatten, nested, normalise
 from archmodel.machine.model import Machine
 
 CONFIG_VERSION = 1
@@ -110,7 +111,7 @@ def _setting(key: str, value: Any, origin: Path | None) -> Setting:
     except InputError as error:
         cause = error if key not in config_keys() else f"{key} = {value!r}: {error}"
         raise InputError(f"{_line_of(origin, key)}: {cause}") from None
-    if key == "arbiter.policy" and isinstance(value, str):
+    if key in POLICY_KEYS and isinstance(value, str):
         is_file = value.lower().endswith(".py")
         value = str(origin.parent / value if origin else value) if is_file else value.lower()
     return Setting(key, value, origin)

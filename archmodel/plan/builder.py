@@ -121,7 +121,9 @@ class GpuBuilder:
         """Add a task that is dispatched once `after` holds. Give it at least one step."""
         counter, level = (after.counter, after.level) if after else (NONE, 0)
         labels = self.plan.source(source), self.plan.phase(phase or source)
-        row = Task(pool, *labels, traffic_class, counter, level, done, slots, depth)
+        row = Task(
+            pool, *labels, traffic_class, counter, level, done, slots, depth, self.plan.stage
+        )
         return TaskBuilder(self, self._tasks.append(row))
 
     def host(
@@ -221,6 +223,7 @@ class PlanBuilder:
         self.machine = machine
         self.gpus = gpus
         self.policy = policy
+        self.stage = 0  # of the tasks that are added now
         self.mirrored = symmetric and gpus > 1 and machine.is_symmetric(gpus)
         self.parts: Sequence[GpuBuilder] = [
             GpuBuilder(self, rank) for rank in range(1 if self.mirrored else gpus)

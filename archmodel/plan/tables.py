@@ -99,6 +99,8 @@ class Task(NamedTuple):
     done: int = NONE  # the counter that rises by one when it has ended and its stores have landed
     slots: int = 1  # of its unit's `compute.workgroups`
     depth: int = 2  # repeats and steps in flight at once
+    stage: int = 0  # of the workload
+    in_kernel: int = False  # it is a workgroup of its stage's kernel, which the arbiter protects
 
 
 class Tile(NamedTuple):

@@ -10,6 +10,8 @@ from archmodel.plan.builder import GpuBuilder
 from archmodel.plan.tables import Access, Op, Step, Task, UnitKind, Wait
 from archmodel.trace.model import STORE, Kernel
 
+KERNEL_SOURCES = ("gemm", "kernel")  # the second for a trace that names no GEMM
+
 
 @dataclass
 class Workgroups:
@@ -57,6 +59,8 @@ def workgroups_of(
         plan.source(source),
         plan.phase(source),
         depth=compute.prefetch_depth,
+        stage=plan.stage,
+        in_kernel=source in KERNEL_SOURCES,
     )
     tasks = np.full(kernel.workgroups, np.array(tuple(task), tables.TASK))
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from archmodel.errors import InputError, check_version, place
-from archmodel.files import atomic_text
-from archmodel.jsonfile import read_json
+from archmodel.io.json_file import read_json
+from archmodel.io.output import atomic_text
 from archmodel.machine.keys import flatten
 from archmodel.results.result import Result
 from archmodel.results.storage import dumps

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from archmodel.files import PathLike, atomic_text
+from archmodel.io.output import atomic_text
+from archmodel.io.paths import PathLike
 from archmodel.plan.events import COMMAND_NAMES
 
 COLUMNS = ["cycle", "gpu", "channel", "command", "group", "bank", "row", "column"]

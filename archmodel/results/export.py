@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archmodel.errors import InputError, did_you_mean, warn
-from archmodel.files import PathLike, atomic_text
+from archmodel.io.output import atomic_text
+from archmodel.io.paths import PathLike
 from archmodel.plan.events import COMMAND_NAMES
 
 # A read's line and a write's, from the address and the cycle.

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from archmodel.errors import InputError, warn
-from archmodel.files import PathLike, atomic_text
+from archmodel.io.output import atomic_text
+from archmodel.io.paths import PathLike
 from archmodel.results.result import Result
 from archmodel.results.tables import WORKLOAD_SOURCES
 from archmodel.results.views import RunView, views_of

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from archmodel.errors import InputError, place
-from archmodel.files import PathLike, atomic_output
+from archmodel.io.output import atomic_output
+from archmodel.io.paths import PathLike
 from archmodel.results.result import Result, load
 
 if TYPE_CHECKING:

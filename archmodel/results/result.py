@@ -13,7 +13,7 @@ import pandas as pd
 
 from archmodel import __version__
 from archmodel.errors import did_you_mean
-from archmodel.files import PathLike
+from archmodel.io.paths import PathLike
 from archmodel.machine import Machine
 from archmodel.results import storage
 

@@ -12,10 +12,11 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from archmodel import hdf5, limits
+from archmodel import limits
 from archmodel.errors import InputError, check_version, place, require
-from archmodel.files import atomic_output, atomic_text, check_writable
-from archmodel.jsonfile import read_json
+from archmodel.io import hdf5
+from archmodel.io.json_file import read_json
+from archmodel.io.output import atomic_output, atomic_text, check_writable
 
 KIND = "result"
 VERSION = 1

@@ -1,4 +1,4 @@
-"""From what the engine has counted to tidy tables. docs/tables.md describes every column."""
+"""From what the engine has counted to tidy tables. The manual describes every column."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple

@@ -8,8 +8,8 @@ from archmodel.machine.collective import for_gpus
 from archmodel.plan import Plan, UnitKind
 from archmodel.schemes.draft import Draft
 from archmodel.schemes.job import Job
+from archmodel.schemes.lowering.pilots import collective_us, kernel_us
 from archmodel.schemes.pieces import equal_pieces, pipeline
-from archmodel.schemes.pilots import collective_us, kernel_us
 from archmodel.workloads.tables import ceil_div
 
 FEWEST_PIECES = 2  # that overlap at all

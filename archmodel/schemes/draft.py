@@ -5,9 +5,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from archmodel.collectives.chunks import Span, contributed, promised
-from archmodel.collectives.program import (
-    Program,
-)
+from archmodel.collectives.program import Program
 from archmodel.collectives.runtime import add_collective, is_symmetric
 from archmodel.plan import Buffer, GpuBuilder, Plan, PlanBuilder, Wait, launch
 from archmodel.schemes.job import Job, require_sound

@@ -3,9 +3,9 @@ compute units add it. Before a GEMM, the host queues one copy for each shard, an
 its flag."""
 
 from archmodel.plan import Plan, UnitKind
-from archmodel.schemes.address_map import Mechanism
 from archmodel.schemes.job import Job
-from archmodel.schemes.stream import Stream
+from archmodel.schemes.lowering.address_map import Mechanism
+from archmodel.schemes.lowering.stream import Stream
 
 
 def plan(job: Job) -> Plan:

@@ -1,11 +1,11 @@
 """The switch adds and multicasts. Less data crosses the links, but nothing is hidden."""
 
-from archmodel.collectives.program import ALL_TO_ALL
 from archmodel.collectives.runtime import IN_SWITCH
 from archmodel.errors import NotApplicableError
 from archmodel.plan import Plan
 from archmodel.schemes import serial
 from archmodel.schemes.job import Job
+from archmodel.trace.model import ALL_TO_ALL
 
 
 def plan(job: Job) -> Plan:

@@ -4,13 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from archmodel.collectives.chunks import chunk_size
-from archmodel.collectives.program import (
-    ALL_GATHER,
-    ALL_REDUCE,
-    ALL_TO_ALL,
-    REDUCE_SCATTER,
-    Program,
-)
+from archmodel.collectives.program import Program
 from archmodel.collectives.runtime import IN_SWITCH, algorithm_for
 from archmodel.collectives.verifier import verify
 from archmodel.errors import (
@@ -21,10 +15,16 @@ from archmodel.errors import (
     did_you_mean,
 )
 from archmodel.machine.model import Machine
-from archmodel.trace.model import Extent, Kernel, Trace
-
-NO_COLLECTIVE = "none"
-COLLECTIVES = (ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, ALL_TO_ALL, NO_COLLECTIVE)
+from archmodel.trace.model import (
+    ALL_GATHER,
+    ALL_REDUCE,
+    COLLECTIVES,
+    NO_COLLECTIVE,
+    REDUCE_SCATTER,
+    Extent,
+    Kernel,
+    Trace,
+)
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from archmodel.errors import InputError
 from archmodel.plan import Plan
 from archmodel.schemes.draft import Draft
 from archmodel.schemes.job import Job
+from archmodel.schemes.lowering.pilots import collective_us, kernel_us
 from archmodel.schemes.pieces import pipeline, row_bytes, tile_rows
-from archmodel.schemes.pilots import collective_us, kernel_us
 from archmodel.workloads.tables import ceil_div
 
 ENGINE = "copy-add"

@@ -11,8 +11,8 @@ from archmodel.schemes.draft import Draft, Waits
 from archmodel.schemes.footprint import Indices, footprint, occurrence
 from archmodel.schemes.job import Job
 from archmodel.trace.model import LOAD, STORE
+from archmodel.workloads.gemm.tiles import GROUP_ROWS
 from archmodel.workloads.tables import ceil_div
-from archmodel.workloads.tiles import GROUP_ROWS
 
 OWN_SHARD = -1  # the piece of a workgroup that needs nothing from another GPU
 PLAIN_ROW_BYTES, PLAIN_TILE_ROWS = 1024, 128  # how the data of a kernel that is no GEMM is cut

@@ -2,9 +2,9 @@
 DMA engine sends each block on when it is complete. No compute unit communicates."""
 
 from archmodel.plan import GpuBuilder, Plan, UnitKind, Wait, workgroups_of
-from archmodel.schemes.address_map import Mechanism
 from archmodel.schemes.job import Job
-from archmodel.schemes.stream import Stream, barrier
+from archmodel.schemes.lowering.address_map import Mechanism
+from archmodel.schemes.lowering.stream import Stream, barrier
 from archmodel.workloads.streaming import streaming_kernel
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from archmodel.errors import InputError
-from archmodel.files import PathLike, check_writable
+from archmodel.io.output import check_writable
+from archmodel.io.paths import PathLike
 from archmodel.machine import preset_names
 from archmodel.results import Result, baseline, provenance
 from archmodel.results.baseline import Baseline, Difference, Options

@@ -11,23 +11,16 @@ import pandas as pd
 from archmodel import limits
 from archmodel.collectives import library, msccl_xml, verifier
 from archmodel.collectives.chunks import chunk_size, contributed, promised
-from archmodel.collectives.program import (
-    ALL_GATHER,
-    ALL_REDUCE,
-    ALL_TO_ALL,
-    CUSTOM,
-    PROTOCOLS,
-    REDUCE_SCATTER,
-    Program,
-)
+from archmodel.collectives.program import CUSTOM, PROTOCOLS, Program
 from archmodel.collectives.runtime import IN_SWITCH, add_collective, algorithm_for, is_symmetric
 from archmodel.errors import InputError, NotApplicableError, did_you_mean, place
-from archmodel.files import PathLike, plain_suffix
+from archmodel.io.paths import PathLike, plain_suffix
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.plan import Plan, PlanBuilder
 from archmodel.results import Result, provenance
 from archmodel.studies.simulate import RunOptions, simulate
+from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER
 from archmodel.units import format_size, parse_size
 
 STANDARD = (ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, ALL_TO_ALL)

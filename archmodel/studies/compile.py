@@ -9,10 +9,10 @@ from archmodel.collectives import compiler, library, msccl_xml, verifier
 from archmodel.collectives.dialects import find_dialect
 from archmodel.collectives.language import ChunkProgram
 from archmodel.collectives.program import Program, find_protocol
-from archmodel.collectives.scripts import run_script
+from archmodel.collectives.scripts import programs_in
 from archmodel.collectives.source import Source
 from archmodel.errors import InputError, did_you_mean, warn
-from archmodel.files import PathLike, plain_suffix
+from archmodel.io.paths import PathLike, plain_suffix
 from archmodel.results import Result, provenance
 from archmodel.studies.program_info import result_of
 from archmodel.units import format_size, parse_size
@@ -92,7 +92,7 @@ def _load(
     if plain_suffix(name) == ".xml":
         programs: list[Source | Program] = [msccl_xml.read(name)]
     else:
-        programs = [program.source() for program in run_script(name, arguments)]
+        programs = [program.source() for program in programs_in(name, arguments)]
     if not programs:
         raise InputError(f"{name}: it runs no `with ChunkProgram(...):` block")
     names = [program.name for program in programs]

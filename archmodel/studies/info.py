@@ -8,10 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from archmodel import hdf5
 from archmodel.errors import InputError
-from archmodel.files import PathLike, plain_suffix
-from archmodel.jsonfile import read_json
+from archmodel.io import hdf5
+from archmodel.io.json_file import read_json
+from archmodel.io.paths import PathLike, plain_suffix
 from archmodel.machine import Machine, load_machine, preset_names
 from archmodel.machine.keys import config_keys, flatten
 from archmodel.machine.loading import DEFAULT_PRESET

@@ -11,15 +11,16 @@ from typing import Any
 import h5py
 
 from archmodel.errors import InputError, did_you_mean, place
-from archmodel.files import PathLike, plain_suffix, read_lines, shipped
-from archmodel.hdf5 import kind_of
+from archmodel.io.hdf5 import kind_of
+from archmodel.io.paths import PathLike, plain_suffix, shipped
+from archmodel.io.text import read_lines
 from archmodel.machine import Machine
 from archmodel.trace import accelsim, gemm_list, hdf5, request_hdf5
 from archmodel.trace.checks import MAX_ROWS
-from archmodel.trace.model import Kernel, Trace
+from archmodel.trace.model import NO_COLLECTIVE, Kernel, Trace
 from archmodel.trace.request_text import read_requests
 from archmodel.trace.requests import RequestTrace
-from archmodel.workloads.gemm import gemm_kernels, gemm_trace
+from archmodel.workloads.gemm.kernel import gemm_kernels, gemm_trace
 
 _HEAD_LINES = 100
 
@@ -121,6 +122,8 @@ def _gemms(
     start = rows = 0
     for listed in gemm_list.read_gemm_list(path):
         with place(listed.place):
+            if listed.collective not in (None, NO_COLLECTIVE) and gpus == 1:
+                raise InputError(f"its {listed.collective} needs at least two GPUs; give --gpus")
             options: dict[str, Any] = {
                 "gpus": gpus,
                 "dtype": listed.dtype or dtype,
@@ -132,6 +135,6 @@ def _gemms(
             rows += sum(len(kernel.accesses) for kernel in (first, *others))
             if rows > MAX_ROWS:
                 raise InputError(f"the limit for a trace is {MAX_ROWS:,} accesses; split the list")
-        kernels += (replace(first, name=listed.name), *others)
+        kernels += (replace(first, name=listed.name, collective=listed.collective), *others)
         start = max(kernel.end_address for kernel in (first, *others))
     return Trace(Path(path).name, tuple(kernels), gpus, {"format": "gemm list"})

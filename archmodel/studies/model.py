@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from archmodel.collectives.program import ALL_REDUCE
 from archmodel.errors import InputError, NotApplicableError, warn
-from archmodel.files import PathLike
+from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.plan import Plan
@@ -19,11 +18,11 @@ from archmodel.results.tables import TRAFFIC_COLUMNS, Run, tables_of
 from archmodel.schemes import EVERY_SCHEME, SCHEMES, build_plan, default_schemes, scheme_names
 from archmodel.studies.simulate import Progress, one_bar, run_plans
 from archmodel.trace.checks import MAX_DIMENSION, check_choice, check_range
-from archmodel.trace.model import DTYPE_BYTES, Trace
-from archmodel.workloads.huggingface import load_transformer
-from archmodel.workloads.passes import PARTS, Operation, Pass
-from archmodel.workloads.sublayers import describe
-from archmodel.workloads.transformers import Transformer
+from archmodel.trace.model import ALL_REDUCE, DTYPE_BYTES, Trace
+from archmodel.workloads.transformer.dimensions import Transformer
+from archmodel.workloads.transformer.huggingface import load_transformer
+from archmodel.workloads.transformer.passes import PARTS, Launch, Pass
+from archmodel.workloads.transformer.sublayers import describe
 
 WORKLOADS = ("training", "prompt")
 ATTENTIONS = ("fused", "unfused")
@@ -87,7 +86,7 @@ def model(
 
 def operations_of(
     model: Transformer, gpus: int, machine: Machine, attention: str, workloads: Sequence[str] = ()
-) -> dict[str, list[Operation]]:
+) -> dict[str, list[Launch]]:
     """One GPU's kernels, for each workload."""
     operations = {}
     for workload in workloads or WORKLOADS:
@@ -98,7 +97,7 @@ def operations_of(
 
 
 def model_tables(
-    operations: Mapping[str, list[Operation]], schemes: Sequence[str], runs: Mapping[RunKey, Run]
+    operations: Mapping[str, list[Launch]], schemes: Sequence[str], runs: Mapping[RunKey, Run]
 ) -> dict[str, pd.DataFrame]:
     """A kernel that has no run under a scheme costs what it does under `serial`."""
     kernels = _kernels(operations, schemes, {key: _cost(run) for key, run in runs.items()})
@@ -166,7 +165,7 @@ def _cost(run: Run) -> dict[str, Any]:
 
 
 def _kernels(
-    operations: Mapping[str, list[Operation]],
+    operations: Mapping[str, list[Launch]],
     schemes: Sequence[str],
     costs: Mapping[RunKey, dict[str, Any]],
 ) -> pd.DataFrame:

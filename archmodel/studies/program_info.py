@@ -11,7 +11,7 @@ from archmodel.collectives.dialects import DIALECTS
 from archmodel.collectives.program import CUSTOM, Kind, Program
 from archmodel.collectives.verifier import Failure
 from archmodel.errors import NotApplicableError, place
-from archmodel.files import PathLike
+from archmodel.io.paths import PathLike
 from archmodel.results import Result, provenance
 
 

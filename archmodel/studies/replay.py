@@ -11,7 +11,7 @@ from typing import Any, Unpack
 from archmodel import limits
 from archmodel.collectives.program import Program
 from archmodel.errors import InputError, NotApplicableError, did_you_mean, warn
-from archmodel.files import PathLike
+from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.plan import Plan
@@ -33,7 +33,7 @@ from archmodel.studies.simulate import (
 from archmodel.trace.model import Trace
 from archmodel.trace.requests import RequestTrace
 from archmodel.units import parse_shape
-from archmodel.workloads.gemm import gemm_trace
+from archmodel.workloads.gemm.kernel import gemm_trace
 
 _GEMM_ALONE = "gemm alone"
 

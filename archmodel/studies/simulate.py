@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archmodel.errors import InputError, StallError, warn
-from archmodel.files import PathLike, check_writable
+from archmodel.io.output import check_writable
+from archmodel.io.paths import PathLike
 from archmodel.machine import Machine
 from archmodel.plan import Plan
 from archmodel.plan.outcome import Outcome

@@ -5,15 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from archmodel.errors import InputError
-from archmodel.files import PathLike, check_distinct, check_writable
+from archmodel.io.output import check_distinct, check_writable
+from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.results import Result
 from archmodel.studies.info import info
 from archmodel.studies.inputs import open_trace, save_trace
 from archmodel.units import parse_shape
-from archmodel.workloads.gemm import gemm_trace
-from archmodel.workloads.sublayers import SUBLAYERS, sublayer_trace
+from archmodel.workloads.gemm.kernel import gemm_trace
+from archmodel.workloads.transformer.sublayers import SUBLAYERS, sublayer_trace
 
 _TILING = ("wavefront_tile", "a_layout", "b_layout", "order", "split_k")
 # Each source of a trace, and the options that it takes.

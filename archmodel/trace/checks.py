@@ -6,9 +6,12 @@ from numpy.typing import NDArray
 from archmodel import limits
 from archmodel.errors import InputError
 from archmodel.trace.model import (
+    ALL_GATHER,
+    COLLECTIVES,
     DTYPE_BYTES,
     LAYOUTS,
     LOAD,
+    NO_COLLECTIVE,
     ORDERS,
     STORE,
     WHOLE_WORKGROUP,
@@ -85,6 +88,11 @@ def check_kernel(kernel: Kernel) -> None:
         check_gemm(kernel.gemm)
     if kernel.output:
         _check_output(kernel)
+    if kernel.collective is not None:
+        check_choice("collective", kernel.collective, COLLECTIVES)
+        operand = "input" if kernel.collective == ALL_GATHER else "output"
+        if kernel.collective != NO_COLLECTIVE and not getattr(kernel, operand):
+            raise InputError(f"its {kernel.collective} needs the attribute `{operand}`")
 
 
 def _check_steps(steps: NDArray[np.void]) -> None:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from archmodel import limits
-from archmodel.csvtable import Header, Row, find_header, read_rows
-from archmodel.errors import InputError, warn
-from archmodel.files import PathLike, read_text
-from archmodel.trace.model import DTYPE_SPELLINGS
+from archmodel.errors import InputError, did_you_mean, warn
+from archmodel.io.csv_table import Header, Row, find_header, read_rows
+from archmodel.io.paths import PathLike
+from archmodel.io.text import read_text
+from archmodel.trace.model import COLLECTIVES, DTYPE_SPELLINGS, NO_COLLECTIVE, collective_named
 
 _GEMM = ("m", "n", "k")
 _CONVOLUTION = (
@@ -20,7 +21,7 @@ _CONVOLUTION = (
     "filters",
     "stride",
 )
-_OPTIONAL = ("name", "batch", "dtype", "sparsity")
+_OPTIONAL = ("name", "batch", "dtype", "collective", "sparsity")
 _ALIASES = {
     **dict.fromkeys(("layer", "layer_name", "l"), "name"),
     **dict.fromkeys(("num_filter", "num_filters"), "filters"),
@@ -38,6 +39,7 @@ class ListedGemm(NamedTuple):
     shape: tuple[int, int, int]
     batch: int
     dtype: str | None
+    collective: str | None  # None if the list has no such column
 
 
 def is_gemm_list(head: Sequence[str]) -> bool:
@@ -79,7 +81,7 @@ def _listed(row: Row, index: int, is_gemm: bool) -> ListedGemm:
     dtype = DTYPE_SPELLINGS.get(stated, stated) or None
     if is_gemm:
         m, n, k = (_size(row, column) for column in _GEMM)
-        return ListedGemm(row.place, name, (m, n, k), batch, dtype)
+        return ListedGemm(row.place, name, (m, n, k), batch, dtype, _collective(row))
     # A convolution, unrolled (im2col) with SCALE-Sim's rounding. Its batch shares the filters.
     height, width, filter_height, filter_width, channels, filters, stride = (
         _size(row, column) for column in _CONVOLUTION
@@ -90,7 +92,16 @@ def _listed(row: Row, index: int, is_gemm: bool) -> ListedGemm:
     across = -((filter_width - width) // stride) + 1
     groups = channels if "DP" in name else 1  # SCALE-Sim's mark of a depthwise layer
     k = filter_height * filter_width * channels // groups
-    return ListedGemm(row.place, name, (batch * down * across, filters, k), groups, dtype)
+    shape = batch * down * across, filters, k
+    return ListedGemm(row.place, name, shape, groups, dtype, _collective(row))
+
+
+def _collective(row: Row) -> str | None:
+    if (text := row.cells.get("collective")) is None:
+        return None
+    if name := collective_named(text or NO_COLLECTIVE):
+        return name
+    raise InputError(f"{row.place}: unknown collective {text!r}{did_you_mean(text, COLLECTIVES)}")
 
 
 def _size(row: Row, column: str) -> int:

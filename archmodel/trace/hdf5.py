@@ -1,4 +1,4 @@
-"""Our trace files. `docs/traces.md` describes the format."""
+"""Our trace files. `docs/reference/traces.md` describes the format."""
 
 import dataclasses
 from pathlib import Path
@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archmodel.errors import InputError, place
-from archmodel.files import PathLike
-from archmodel.hdf5 import add_attributes, add_rows, attribute, member, reading, writing
+from archmodel.io.hdf5 import add_attributes, add_rows, attribute, member, reading, writing
+from archmodel.io.paths import PathLike
 from archmodel.trace.checks import MAX_GPUS, MAX_KERNELS, MAX_ROWS, check_kernel, check_range
 from archmodel.trace.model import ACCESS, STEP, WHOLE_WORKGROUP, Extent, Gemm, Kernel, Trace
 
 KIND = "trace"
-VERSION = 1
+VERSION = 2
 
 _TABLES = {"steps": STEP, "accesses": ACCESS}
 _DEFAULTS = {
@@ -39,6 +39,8 @@ def write_trace(trace: Trace, path: PathLike) -> None:
 
 def _write_kernel(group: h5py.Group, kernel: Kernel) -> None:
     add_attributes(group, {"name": kernel.name, "dtype": kernel.dtype})
+    if kernel.collective:
+        add_attributes(group, {"collective": kernel.collective})
     for name in ("input", "output"):
         if extent := getattr(kernel, name):
             group.attrs[name] = np.array(extent, np.int64)
@@ -72,7 +74,7 @@ def _read(file: h5py.File, default_name: str) -> Trace:
 
 
 def _read_kernel(group: h5py.Group, default_name: str, room: dict[str, int]) -> Kernel:
-    _check_names("attribute", list(group.attrs), ["name", "dtype", "input", "output"])
+    _check_names("attribute", list(group.attrs), ["name", "dtype", "input", "output", "collective"])
     _check_names("member", list(group), [*_TABLES, "gemm"])
     tables = []
     for name, dtype in _TABLES.items():
@@ -89,6 +91,7 @@ def _read_kernel(group: h5py.Group, default_name: str, room: dict[str, int]) -> 
         gemm,
         _read_extent(group, "input"),
         _read_extent(group, "output"),
+        attribute(group, "collective"),
     )
     check_kernel(kernel)
     return kernel

@@ -17,6 +17,12 @@ DTYPE_SPELLINGS = {  # PyTorch's
 }
 LAYOUTS = ("row", "column")  # which of a matrix's lines is contiguous
 ORDERS = ("grouped", "row-major", "column-major")  # of a GEMM's tiles
+ALL_REDUCE = "all-reduce"
+REDUCE_SCATTER = "reduce-scatter"
+ALL_GATHER = "all-gather"  # it comes before its kernel, and the others after theirs
+ALL_TO_ALL = "all-to-all"
+NO_COLLECTIVE = "none"
+COLLECTIVES = (ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, ALL_TO_ALL, NO_COLLECTIVE)
 PAGE_BYTES = 2 << 20  # a GPU's large page: every matrix and buffer starts on one
 LOAD, STORE = 0, 1
 WHOLE_WORKGROUP = -1  # the `wavefront` of an access that all wavefronts share
@@ -89,6 +95,7 @@ class Kernel:
     gemm: Gemm | None = None
     input: Extent | None = None  # what an all-gather before the kernel fills: A, for a GEMM
     output: Extent | None = None  # what a collective after the kernel consumes: C
+    collective: str | None = None  # of COLLECTIVES; None leaves it to whoever runs the trace
 
     @property
     def workgroups(self) -> int:
@@ -123,6 +130,10 @@ class Trace:
     def end_address(self) -> int:
         return max(kernel.end_address for kernel in self.kernels)
 
+    @property
+    def states_collectives(self) -> bool:
+        return any(kernel.collective for kernel in self.kernels)
+
     def content_hash(self) -> str:
         """SHA-256 of what is simulated. Names, notes and the file's encoding do not count."""
         digest = hashlib.sha256(str(self.gpus).encode())
@@ -134,11 +145,18 @@ class Trace:
                 kernel.output,
                 len(kernel.steps),
                 len(kernel.accesses),
+                *([kernel.collective] if kernel.collective else []),  # so old hashes stay
             ]
             digest.update(json.dumps(head, sort_keys=True, default=int).encode())
             for table in (kernel.steps, kernel.accesses):
                 digest.update(np.ascontiguousarray(table, table.dtype.newbyteorder("<")).data)
         return digest.hexdigest()
+
+
+def collective_named(text: str) -> str | None:
+    """One of COLLECTIVES in any spelling, such as `AllReduce` and `all_reduce`; else None."""
+    letters = "".join(filter(str.isalnum, text)).lower()
+    return next((name for name in COLLECTIVES if name.replace("-", "") == letters), None)
 
 
 def _stated_fields(gemm: Gemm) -> dict[str, object]:

@@ -7,9 +7,10 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from archmodel import hdf5, limits
+from archmodel import limits
 from archmodel.errors import InputError
-from archmodel.files import PathLike
+from archmodel.io import hdf5
+from archmodel.io.paths import PathLike
 from archmodel.trace.requests import MAX_ADDRESS, MAX_MHZ, RECORD, UPDATE, RequestTrace
 
 KIND = "requests"

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from archmodel import limits
 from archmodel.errors import InputError, warn
-from archmodel.files import Block, PathLike, plain_suffix, read_blocks, read_lines
+from archmodel.io.paths import PathLike, plain_suffix
+from archmodel.io.text import Block, read_blocks, read_lines
 from archmodel.trace import request_formats as formats
 from archmodel.trace.request_formats import GAP, Format
 from archmodel.trace.request_scan import scan

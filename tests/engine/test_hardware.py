@@ -8,8 +8,8 @@ import pytest
 
 from archmodel import InputError, StallError, engine, load_machine
 from archmodel.plan import Access, Op, PlanBuilder, Signal, UnitKind, Wait
-from archmodel.studies.validate.dram import channel
-from archmodel.studies.validate.patterns import pattern
+from archmodel.validation.dram import channel
+from archmodel.validation.patterns import pattern
 
 
 def one_task(overrides=None, kind=UnitKind.COMPUTE, gpus=1, **options):

@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 import archmodel
 from archmodel.policy import Choice
 
-MANUAL = Path(__file__).parents[2] / "docs" / "policies.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "extending" / "policies.md"
 CONTENDED = {"dram.channels": 1, "link.gb_per_s": 20}
 
 

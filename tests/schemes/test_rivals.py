@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from overlapping import (
+from support.overlapping import (
     ADDING_SWITCH,
     BALANCED,
     SLOW_LINK,
@@ -24,7 +24,7 @@ from archmodel.machine import load_machine
 from archmodel.plan import Op
 from archmodel.schemes import SCHEMES, build_plan, mc2
 from archmodel.schemes.job import Job
-from archmodel.workloads.gemm import gemm_trace
+from archmodel.workloads.gemm.kernel import gemm_trace
 
 RS, AG = "reduce-scatter", "all-gather"
 IN_THE_SWITCH = ADDING_SWITCH | {"collective.algorithm": "in-switch"}

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from audited import run_audited
-from overlapping import BALANCED, SLOW_LINK, audited, plan_of, span_us, time_us, traffic
+from support.audited import run_audited
+from support.overlapping import BALANCED, SLOW_LINK, audited, plan_of, span_us, time_us, traffic
 
 from archmodel import engine
 from archmodel.collectives import library

@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from audited import run_audited
-from overlapping import BALANCED, audited, plan_of, traffic, without_zeros
+from support.audited import run_audited
+from support.overlapping import BALANCED, audited, plan_of, traffic, without_zeros
 
 from archmodel import engine
 from archmodel.plan import Op
 from archmodel.results.bounds import bounds_of
 from archmodel.schemes import SCHEMES
-from archmodel.workloads.gemm import gemm_trace
+from archmodel.workloads.gemm.kernel import gemm_trace
 
 RS, AG, A2A = "reduce-scatter", "all-gather", "all-to-all"
 SHAPE = (512, 128, 64)

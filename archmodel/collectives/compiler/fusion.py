@@ -2,7 +2,7 @@
 
 from archmodel.collectives import contents
 from archmodel.collectives.compiler.graph import Instruction, heights
-from archmodel.collectives.program import Kind, Layout
+from archmodel.collectives.program import BufferLayout, Kind
 
 
 def find_forwards(instructions: list[Instruction]) -> None:
@@ -30,7 +30,7 @@ def _forwards(receive: Instruction, send: Instruction) -> bool:
     )
 
 
-def drop_dead_stores(order: list[Instruction], layout: Layout) -> None:
+def drop_dead_stores(order: list[Instruction], layout: BufferLayout) -> None:
     """A partial sum that is only passed on need not be stored: `rrcs` becomes `rrs`."""
     live = {
         (rank, place) for rank in range(layout.gpus) for place in contents.results(layout, rank)

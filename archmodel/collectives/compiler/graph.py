@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from archmodel.collectives.program import Connection, Kind, Place
-from archmodel.collectives.source import Operation
+from archmodel.collectives.source import Transfer
 
 
 @dataclass(eq=False)
@@ -15,7 +15,7 @@ class Instruction:
     number: int  # in the order written, which is always a valid order to run in
     rank: int
     kind: Kind
-    operation: Operation
+    operation: Transfer
     source: Place | None
     destination: Place | None
     block_hint: int | None
@@ -40,7 +40,7 @@ class Instruction:
         return [(self.rank, one) for one in place.span(self.operation.count)] if place else []
 
 
-def build(operations: Iterable[Operation]) -> list[Instruction]:
+def build(operations: Iterable[Transfer]) -> list[Instruction]:
     instructions: list[Instruction] = []
     for operation in operations:
         instructions += _instructions(operation, len(instructions))
@@ -48,7 +48,7 @@ def build(operations: Iterable[Operation]) -> list[Instruction]:
     return instructions
 
 
-def _instructions(operation: Operation, number: int) -> list[Instruction]:
+def _instructions(operation: Transfer, number: int) -> list[Instruction]:
     reduces, sender, source, receiver, destination, *_ = operation
     send_block, receive_block = operation.send_block, operation.receive_block
     if sender == receiver:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from archmodel.collectives.program import (
-    ALL_REDUCE,
     CUSTOM,
     MAX_COUNT,
     Block,
@@ -17,7 +16,8 @@ from archmodel.collectives.program import (
     Program,
     Rank,
 )
-from archmodel.collectives.source import Operation, Source
+from archmodel.collectives.source import Source, Transfer
+from archmodel.trace.model import ALL_REDUCE
 
 
 def stripe_chunks(source: Source) -> int:
@@ -36,7 +36,7 @@ def stripe_chunks(source: Source) -> int:
     return share
 
 
-def cut_operations(source: Source, stripe: int) -> Iterator[Operation]:
+def cut_operations(source: Source, stripe: int) -> Iterator[Transfer]:
     """Cut operations at the ends of stripes, and at the most chunks that a step can move."""
     for rest in source.operations:
         while rest.count:
@@ -45,7 +45,7 @@ def cut_operations(source: Source, stripe: int) -> Iterator[Operation]:
             rest = rest.part(count, rest.count - count)
 
 
-def _run_length(operation: Operation, stripe: int) -> int:
+def _run_length(operation: Transfer, stripe: int) -> int:
     places = (operation.source, operation.destination)
     room = (stripe - place.offset % stripe for place in places if place.buffer != Buffer.scratch)
     return min([operation.count, *room])

@@ -9,14 +9,7 @@ from math import gcd
 
 from archmodel.collectives import library
 from archmodel.collectives.chunks import Span
-from archmodel.collectives.program import (
-    ALL_GATHER,
-    ALL_REDUCE,
-    CUSTOM,
-    PROTOCOLS,
-    REDUCE_SCATTER,
-    Program,
-)
+from archmodel.collectives.program import CUSTOM, PROTOCOLS, Program
 from archmodel.collectives.runtime.call import Call
 from archmodel.collectives.runtime.copies import Copies
 from archmodel.collectives.runtime.in_switch import IN_SWITCH, add_in_switch, check_switch
@@ -25,6 +18,7 @@ from archmodel.collectives.runtime.schedule import Schedule
 from archmodel.errors import NotApplicableError
 from archmodel.machine import Machine
 from archmodel.plan import Buffer, PlanBuilder, UnitKind, Wait
+from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, REDUCE_SCATTER
 
 __all__ = ["IN_SWITCH", "add_collective", "algorithm_for", "is_symmetric", "programs_for"]
 

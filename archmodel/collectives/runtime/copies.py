@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from archmodel.collectives.chunks import Span
 from archmodel.collectives.program import Kind
 from archmodel.collectives.runtime.call import Call, runs, shares
-from archmodel.collectives.runtime.schedule import Connection, Move, Operation, Schedule
+from archmodel.collectives.runtime.schedule import BoundStep, Connection, Move, Schedule
 from archmodel.plan import LOCAL, GpuBuilder, Op, Signal, TaskBuilder, TrafficClass, UnitKind, Wait
 
 COPY_PIECE_BYTES = 32 << 10
@@ -70,7 +70,7 @@ class _RankWriter:
             ends += latest
         return self.gpu.host(self.start, *ends)
 
-    def _operation(self, operation: Operation, number: int, lane: int, before: Wait) -> Wait:
+    def _operation(self, operation: BoundStep, number: int, lane: int, before: Wait) -> Wait:
         kind, gpu = operation.kind, self.gpu
         parts = list(self._parts(operation, lane))
         waits = [before]
@@ -88,7 +88,7 @@ class _RankWriter:
             gpu.signal(done, [Signal(self._progress(number, lane, operation.last_step))])
         return done
 
-    def _parts(self, operation: Operation, lane: int) -> Iterator[tuple[Move, Span]]:
+    def _parts(self, operation: BoundStep, lane: int) -> Iterator[tuple[Move, Span]]:
         for move in operation.moves:
             part = Span(0, move.size_bytes).part(*self.copies.lanes[lane])
             if part.size_bytes:

@@ -1,6 +1,5 @@
 """Collectives through a switch that adds and multicasts. Each rank serves its own chunk."""
 
-from archmodel.collectives.program import ALL_GATHER, ALL_REDUCE, REDUCE_SCATTER
 from archmodel.collectives.runtime.call import Call, runs, shares
 from archmodel.collectives.runtime.kernels import (
     MIN_LANE_BYTES,
@@ -11,6 +10,7 @@ from archmodel.collectives.runtime.kernels import (
 from archmodel.errors import NotApplicableError
 from archmodel.machine import Machine
 from archmodel.plan import EVERY_GPU, LOCAL, GpuBuilder, TrafficClass, Wait
+from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, REDUCE_SCATTER
 
 IN_SWITCH = "in-switch"
 MAX_CHANNELS = 16  # as NCCL

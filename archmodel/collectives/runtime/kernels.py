@@ -13,7 +13,7 @@ from typing import NamedTuple
 from archmodel.collectives.chunks import Span, chunk_size
 from archmodel.collectives.program import Block, Dependency, Protocol
 from archmodel.collectives.runtime.call import Call, Run, runs, shares
-from archmodel.collectives.runtime.schedule import Connection, Move, Operation, Schedule
+from archmodel.collectives.runtime.schedule import BoundStep, Connection, Move, Schedule
 from archmodel.errors import NotApplicableError
 from archmodel.plan import (
     LOCAL,
@@ -231,7 +231,7 @@ class _BlockWriter:
             for operation in kernel.schedule.operations[self.rank][self.number]:
                 self._operation(operation, index, lane.part(offset, kernel.tile_bytes))
 
-    def _operation(self, operation: Operation, tile_index: int, tile: Span) -> None:
+    def _operation(self, operation: BoundStep, tile_index: int, tile: Span) -> None:
         moves, per_message = operation.moves, self.kernel.chunks_per_message
         waits = [self._dependency(dependency, tile_index) for dependency in operation.after]
         hazard = any(at in self.unlanded for move in moves for at in (*move.reads, move.write))
@@ -260,7 +260,7 @@ class _BlockWriter:
             return False
         return receiver is not None and not receiver.reads
 
-    def _message(self, operation: Operation, moves: list[Move], tile: Span) -> None:
+    def _message(self, operation: BoundStep, moves: list[Move], tile: Span) -> None:
         kind, incoming, outgoing = operation.kind, self.incoming, self.outgoing
         staged_in = kind.receives and not self._is_direct(moves[0])
         staged_out = kind.sends and not self._is_direct(moves[0].receiver)
@@ -295,7 +295,7 @@ class _BlockWriter:
 
     def _slice(
         self,
-        operation: Operation,
+        operation: BoundStep,
         segments: list[Segment],
         waits: list[Wait],
         staged_in: bool,

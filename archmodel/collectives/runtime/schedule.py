@@ -6,18 +6,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from archmodel.collectives.chunks import Span, chunk_size
-from archmodel.collectives.program import (
-    ALL_GATHER,
-    Block,
-    Buffer,
-    Dependency,
-    Kind,
-    Place,
-    Program,
-    Step,
-)
+from archmodel.collectives.program import Block, Buffer, Dependency, Kind, Place, Program, Step
 from archmodel.collectives.runtime.call import Call
 from archmodel.errors import NotApplicableError
+from archmodel.trace.model import ALL_GATHER
 
 MAX_MERGED_SOURCES = 16  # of consecutive local reductions that MSCCL makes in one pass
 
@@ -33,7 +25,7 @@ class Move:
 
 
 @dataclass(eq=False)
-class Operation:
+class BoundStep:
     """A step with the nops before it, or several local reductions in one."""
 
     kind: Kind
@@ -97,7 +89,7 @@ class Schedule:
         owner, index = divmod(index, layout.chunks_per_rank)
         return call.chunk(buffer, owner).part(index * size_bytes, size_bytes)
 
-    def _operations(self, rank: int, block: Block) -> Iterator[Operation]:
+    def _operations(self, rank: int, block: Block) -> Iterator[BoundStep]:
         after: list[Dependency] = []
         for index, step, merged in _merge_reductions(block.steps):
             after += [step.after] if step.after else []
@@ -107,7 +99,7 @@ class Schedule:
             reads = [*step.reads, *(later.reads[0] for later in merged)]
             count = 0 if step.kind is Kind.NOP else step.count
             moves = [self._move(rank, reads, step.destination, chunk) for chunk in range(count)]
-            yield Operation(step.kind, moves, after, index + len(merged), signals)
+            yield BoundStep(step.kind, moves, after, index + len(merged), signals)
             after = []
 
     def _move(self, rank: int, reads: list[Place], write: Place | None, chunk: int) -> Move:

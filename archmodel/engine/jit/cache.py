@@ -19,7 +19,7 @@ from filelock import FileLock
 from numba.core.compiler_lock import global_compiler_lock
 
 from archmodel.errors import warn
-from archmodel.files import cache_folder
+from archmodel.io.paths import cache_folder
 
 KEEP_SECONDS = 30 * 24 * 3600  # from its last use
 _PACKAGE = Path(__file__).parents[2]

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 import tomli_w
 
-from archmodel.collectives.program import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER
 from archmodel.collectives.runtime import IN_SWITCH
 from archmodel.errors import InputError, require, warn
-from archmodel.files import PathLike, atomic_text, check_distinct, check_writable
+from archmodel.io.output import atomic_text, check_distinct, check_writable
+from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine, preset_names
 from archmodel.machine.keys import field_of, flatten, nested
 from archmodel.machine.loading import CONFIG_VERSION, DEFAULT_PRESET, config_path
@@ -24,6 +24,7 @@ from archmodel.studies.calibrate.fitting import Times, fit, value_of
 from archmodel.studies.calibrate.measurements import Measurement, read_measurements
 from archmodel.studies.collective import Case, bus_share, plan_alone
 from archmodel.studies.simulate import Progress, run_plans
+from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER
 from archmodel.units import format_size, parse_size
 
 DEFAULT_MAX_BYTES = 256 << 20

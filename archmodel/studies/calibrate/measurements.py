@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from archmodel import csvtable, limits
-from archmodel.collectives.program import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER
+from archmodel import limits
 from archmodel.errors import InputError, warn
-from archmodel.files import PathLike, read_text
+from archmodel.io import csv_table
+from archmodel.io.paths import PathLike
+from archmodel.io.text import read_text
+from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER
 from archmodel.units import parse_size
 
 _NAMES = {
@@ -51,7 +53,7 @@ def read_measurements(
     text = read_text(path, limits.TABLE_BYTES)
     if collective and not (collective := _collective_in(named := collective)):
         raise InputError(f"unknown collective {named!r}; choose from {', '.join(_NAMES.values())}")
-    if csvtable.find_header(text.split("\n"), ("bytes", "time_us"), _ALIASES):
+    if csv_table.find_header(text.split("\n"), ("bytes", "time_us"), _ALIASES):
         found = _read_table(path, text, collective, gpus)
     else:
         found = _read_log(path, text, collective, gpus)
@@ -81,7 +83,7 @@ def _read_table(
     path: PathLike, text: str, collective: str | None, gpus: int | None
 ) -> list[Measurement]:
     found = []
-    for row in csvtable.read_table(path, ("bytes", "time_us"), _ALIASES, text=text):
+    for row in csv_table.read_table(path, ("bytes", "time_us"), _ALIASES, text=text):
         cells = row.cells
         name = _collective_in(cells.get("collective") or collective or Path(path).name)
         if not name and cells.get("collective"):
@@ -101,7 +103,7 @@ def _read_table(
     return found
 
 
-def _size(row: csvtable.Row) -> int:
+def _size(row: csv_table.Row) -> int:
     try:
         return (
             parse_size(cell)

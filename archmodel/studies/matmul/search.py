@@ -12,15 +12,15 @@ import pandas as pd
 from archmodel.errors import InputError
 from archmodel.limits import MATMUL_CANDIDATES
 from archmodel.results.tables import Run
-from archmodel.schemes.matmul.bound import bound_us
-from archmodel.schemes.matmul.local import LocalGemms
-from archmodel.schemes.matmul.sliced import sliced_plan
+from archmodel.sliced.layouts import Layout
+from archmodel.sliced.operations import Problem
+from archmodel.sliced.plans.bound import bound_us
+from archmodel.sliced.plans.local import LocalGemms
+from archmodel.sliced.plans.one_sided import sliced_plan
+from archmodel.sliced.schedule import NoRoomError, Schedule, make_schedule
 from archmodel.studies.matmul.tables import describe
 from archmodel.studies.simulate import RunOptions, available_cores, progress_of, run_plans
 from archmodel.units import format_size
-from archmodel.workloads.sliced.layouts import Layout
-from archmodel.workloads.sliced.operations import Problem
-from archmodel.workloads.sliced.schedule import NoRoomError, Schedule, make_schedule
 
 
 class Found(NamedTuple):

@@ -8,22 +8,22 @@ import pandas as pd
 
 from archmodel import limits
 from archmodel.errors import InputError, NotApplicableError, did_you_mean, warn
-from archmodel.files import PathLike
+from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.results import Result, provenance
-from archmodel.schemes.matmul.dtensor import DTensorPlan, dtensor_plan
-from archmodel.schemes.matmul.local import LocalGemms
-from archmodel.schemes.matmul.sliced import SlicedPlan, sliced_plan
+from archmodel.sliced.operations import STATIONARY, Problem, stationary_choices
+from archmodel.sliced.plans.dtensor import DTensorPlan, dtensor_plan
+from archmodel.sliced.plans.local import LocalGemms
+from archmodel.sliced.plans.one_sided import SlicedPlan, sliced_plan
+from archmodel.sliced.schedule import NoRoomError, Schedule, make_schedule
+from archmodel.sliced.spelling import LayoutLike, block_layouts, parse_layout, takes_mesh
+from archmodel.sliced.verify import wrong_elements
 from archmodel.studies.matmul import tables
 from archmodel.studies.matmul.search import search_layouts
 from archmodel.studies.simulate import RunOptions, result_of, run_plans
 from archmodel.trace.checks import check_range
 from archmodel.units import format_size, parse_shape, parse_size
-from archmodel.workloads.sliced.operations import STATIONARY, Problem, stationary_choices
-from archmodel.workloads.sliced.schedule import NoRoomError, Schedule, make_schedule
-from archmodel.workloads.sliced.spelling import LayoutLike, block_layouts, parse_layout, takes_mesh
-from archmodel.workloads.sliced.verify import wrong_elements
 
 SCHEMES = ("sliced", "dtensor")
 

@@ -9,11 +9,11 @@ import pandas as pd
 from archmodel.plan.outcome import GpuOutcome
 from archmodel.results import Result
 from archmodel.results.tables import Run
-from archmodel.schemes.matmul.dtensor import DTensorPlan
-from archmodel.schemes.matmul.local import LocalGemms
-from archmodel.schemes.matmul.sliced import SlicedPlan
-from archmodel.workloads.sliced.pool import Temporary
-from archmodel.workloads.sliced.schedule import Schedule
+from archmodel.sliced.plans.dtensor import DTensorPlan
+from archmodel.sliced.plans.local import LocalGemms
+from archmodel.sliced.plans.one_sided import SlicedPlan
+from archmodel.sliced.pool import Temporary
+from archmodel.sliced.schedule import Schedule
 
 
 def describe(schedule: Schedule) -> dict[str, str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from archmodel.errors import InputError, require, warn
-from archmodel.jsonfile import read_json
+from archmodel.io.json_file import read_json
 from archmodel.studies.simulate import WAKE_SECONDS, available_cores
 from archmodel.studies.sweep.points import Attachment, Point
 from archmodel.studies.sweep.worker import Rows, failed, run_point

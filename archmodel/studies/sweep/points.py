@@ -17,7 +17,7 @@ from archmodel.studies.inputs import find_trace, open_trace
 from archmodel.studies.sweep.study import OPTIONS, Study
 from archmodel.trace.model import Trace
 from archmodel.units import parse_shape
-from archmodel.workloads.huggingface import load_transformer
+from archmodel.workloads.transformer.huggingface import load_transformer
 
 
 @dataclass(frozen=True, eq=False)

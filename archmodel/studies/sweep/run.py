@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from archmodel.errors import InputError, place, warn
-from archmodel.files import PathLike
+from archmodel.io.paths import PathLike
 from archmodel.machine.loading import read_toml
 from archmodel.results import Result, provenance
 from archmodel.studies.simulate import Progress

@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 
 from archmodel.errors import InputError
-from archmodel.files import PathLike, atomic_text, cache_folder
-from archmodel.jsonfile import read_json
+from archmodel.io.json_file import read_json
+from archmodel.io.output import atomic_text
+from archmodel.io.paths import PathLike, cache_folder
 from archmodel.results.storage import dumps
 from archmodel.studies.sweep.worker import Rows
 

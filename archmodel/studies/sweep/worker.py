@@ -20,9 +20,9 @@ from archmodel.studies.simulate import Progress
 from archmodel.studies.sweep.points import Attachment, Point, model_version
 from archmodel.trace.model import Trace
 from archmodel.trace.requests import RequestTrace
-from archmodel.workloads.gemm import gemm_trace
+from archmodel.workloads.gemm.kernel import gemm_trace
 from archmodel.workloads.placement import relocated
-from archmodel.workloads.sublayers import sublayer_trace
+from archmodel.workloads.transformer.sublayers import sublayer_trace
 
 Rows = list[dict[str, Any]]  # of `summary`, in JSON's types; a failed scheme's has `error`
 

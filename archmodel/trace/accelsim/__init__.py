@@ -10,7 +10,8 @@ import numpy as np
 
 from archmodel import limits
 from archmodel.errors import InputError, warn
-from archmodel.files import PathLike, read_text
+from archmodel.io.paths import PathLike
+from archmodel.io.text import read_text
 from archmodel.trace.accelsim.traceg import read_traceg
 from archmodel.trace.checks import MAX_KERNELS, MAX_ROWS
 from archmodel.trace.model import PAGE_BYTES, Kernel, Trace

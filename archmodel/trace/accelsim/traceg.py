@@ -17,7 +17,8 @@ import numpy as np
 
 from archmodel import limits
 from archmodel.errors import InputError, warn
-from archmodel.files import PathLike, read_lines
+from archmodel.io.paths import PathLike
+from archmodel.io.text import read_lines
 from archmodel.trace.accelsim.instructions import Dialect, Instruction, parse
 from archmodel.trace.checks import MAX_ROWS, MAX_WAVEFRONTS
 from archmodel.trace.model import ACCESS, LOAD, PAGE_BYTES, STEP, STORE, Kernel

@@ -1,0 +1,1 @@
+"""Tiled GEMMs, and the library that chooses their kernels."""

@@ -1,0 +1,1 @@
+"""Transformers: their dimensions, and the kernels that one GPU runs."""

@@ -1,0 +1,77 @@
+"""Fused attention, in the manner of FlashAttention: the scores never reach memory.
+
+Only its matrix products cost time; the softmax runs on vector units, which are not modelled.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from archmodel.trace.model import DTYPE_BYTES, LOAD, STORE, Kernel
+from archmodel.workloads.gemm.tiles import Indices
+from archmodel.workloads.tables import KernelTables, ceil_div, check_room, place
+from archmodel.workloads.transformer.dimensions import Heads
+
+OWN_ROWS = 128  # tokens that a workgroup keeps on chip
+STEP_ROWS = 64  # tokens that pass by them in one step
+
+
+class _Tensor(NamedTuple):
+    """[sequence, head, token, feature], as each workgroup sees it."""
+
+    head_address: Indices
+    row_bytes: int
+
+    def rows(self, tables: KernelTables, op: int, first: Indices, count: Indices | int) -> None:
+        run = count * self.row_bytes
+        tables.access(op, self.head_address + first * self.row_bytes, run, repeat_stride=run)
+
+
+def fused_attention(
+    heads: Heads, batch: int, sequence: int, dtype: str, *, causal: bool, backward: bool = False
+) -> Kernel:
+    """Forward, a workgroup keeps queries while keys and values pass by; backward, the reverse."""
+    blocks = ceil_div(sequence, OWN_ROWS)
+    workgroups = batch * heads.query * blocks
+    check_room(workgroups, 12)
+    head, block = np.divmod(np.arange(workgroups), blocks)
+    # Under a causal mask the workgroups differ in length, and the longest start first.
+    own = (block if backward else blocks - 1 - block) * OWN_ROWS
+    own_rows = np.minimum(sequence - own, OWN_ROWS)
+    first = own if causal and backward else np.zeros_like(own)
+    end = own + own_rows if causal and not backward else np.full_like(own, sequence)
+
+    q, k, v, out, dq, dk, dv = _tensors(heads, head, batch, sequence, DTYPE_BYTES[dtype])
+    if backward:  # `out` is then the output's gradient; the scores are computed again
+        kept, passing, summed, results = (k, v), (q, out), (dq,), (dk, dv)
+        depth = 3 * heads.key_size + 2 * heads.value_size
+    else:
+        kept, passing, summed, results = (q,), (k, v), (), (out,)  # type: ignore[assignment]
+        depth = heads.key_size + heads.value_size
+
+    tables = KernelTables(workgroups)
+    tables.step()
+    for tensor in kept:
+        tensor.rows(tables, LOAD, own, own_rows)
+    whole_steps, rest = np.divmod(end - first, STEP_ROWS)
+    for start, count, repeat in ((first, STEP_ROWS, whole_steps), (end - rest, rest, rest > 0)):
+        tables.step(2 * OWN_ROWS * STEP_ROWS * depth, repeat)
+        for op, tensors in ((LOAD, passing), (STORE, summed)):
+            for tensor in tensors:
+                tensor.rows(tables, op, start, count)
+    tables.step()
+    for tensor in results:
+        tensor.rows(tables, STORE, own, own_rows)
+    return Kernel("attention", *tables.build(), dtype=dtype)
+
+
+def _tensors(heads: Heads, head: Indices, batch: int, sequence: int, element: int) -> list[_Tensor]:
+    """Queries, keys, values, the output, and the gradients of the first three."""
+    kv_head = head * heads.kv // heads.query
+    inputs = [(head, heads.key_size), (kv_head, heads.key_size), (kv_head, heads.value_size)]
+    shapes = [*inputs, (head, heads.value_size), *inputs]
+    starts = place(*(batch * heads.query * sequence * size * element for _, size in shapes))
+    return [
+        _Tensor(start + index * sequence * size * element, size * element)
+        for start, (index, size) in zip(starts, shapes, strict=True)
+    ]

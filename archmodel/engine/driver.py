@@ -8,15 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
+from archmodel.engine.core.logs import Listener, empty_logs, make_logs
 from archmodel.engine.dram.feed import Feed, feed_requests
 from archmodel.engine.dram.state import make_controllers, make_room_for_requests
+from archmodel.engine.gpu import make_room_in, make_system
 from archmodel.engine.jit import Arena
-from archmodel.engine.logs import Listener, empty_logs, make_logs
 from archmodel.engine.loop import ALL_WORK, EXCHANGE, run_system
 from archmodel.engine.outcome import outcome_of, outcome_of_requests
 from archmodel.engine.policy import ChosenPolicy, UserPolicy
 from archmodel.engine.stalls import raise_if_stalled
-from archmodel.engine.state import make_room_in, make_system
 from archmodel.machine.model import Machine
 from archmodel.plan.checks import check_plan
 from archmodel.plan.model import Plan
@@ -67,7 +67,7 @@ class _Run:
 
     def report(self) -> None:
         if self.progress:
-            self.progress(sum(gpu.repeats_done for gpu in self.gpus) / max(self.repeats, 1))
+            self.progress(sum(gpu.compute.repeats_done for gpu in self.gpus) / max(self.repeats, 1))
 
     def finish_part(self, share: int) -> None:
         ranks = range(len(self.gpus))

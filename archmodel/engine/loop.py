@@ -5,18 +5,19 @@ back from DRAM in less than a window, so within a GPU the cache side runs a wind
 each channel does. Both skip idle time. Any kernel here can stop for Python and be called again.
 """
 
-from archmodel.engine.counters import raise_counter
-from archmodel.engine.crossbar import departure_cycle
+from archmodel.engine.cache.access import take_notices
+from archmodel.engine.cache.crossbar import arrival_cycle, departure_cycle
+from archmodel.engine.compute.counters import raise_counter
+from archmodel.engine.compute.units import account
+from archmodel.engine.core.lists import NEVER, give_back, is_short, pop
+from archmodel.engine.core.wheel import Happening, next_cycle, pop_event, schedule
+from archmodel.engine.dram.channel import run_channel
 from archmodel.engine.dram.feed import last_data_cycle, refresh_until
 from archmodel.engine.events import handle
+from archmodel.engine.gpu import Gpu, System
 from archmodel.engine.jit import entry, inline, kernel
-from archmodel.engine.links import hand_over
-from archmodel.engine.lists import NEVER, give_back, is_short, pop
-from archmodel.engine.memory import run_channels
+from archmodel.engine.network.links import hand_over
 from archmodel.engine.samples import take_sample
-from archmodel.engine.state import Gpu, System
-from archmodel.engine.units import account
-from archmodel.engine.wheel import Happening, next_cycle, pop_event, schedule
 
 WORK_BETWEEN_LOOKS = 400_000  # about a tenth of a second
 ALL_WORK = -1
@@ -25,7 +26,7 @@ EXCHANGE = -2
 
 @inline
 def _needs_python(gpu: Gpu) -> bool:
-    short = is_short(gpu.batch_lists) | is_short(gpu.wheel.lists)
+    short = is_short(gpu.batches.lists) | is_short(gpu.wheel.lists)
     short |= is_short(gpu.dram.request_lists) | is_short(gpu.cache.waiter_lists)
     return short | gpu.dram.logs.full | (gpu.work > WORK_BETWEEN_LOOKS)
 
@@ -58,6 +59,26 @@ def _run_events(gpu: Gpu, end_cycle: int) -> bool:
 
 
 @kernel
+def _run_channels(gpu: Gpu, end_cycle: int) -> bool:
+    """Run each channel alone, as far as no request from `end_cycle` on can reach back.
+
+    False if the host must make room first.
+    """
+    dram, end = gpu.dram, arrival_cycle(gpu.crossbar, end_cycle)
+    for number in range(len(dram.channels)):
+        if dram.due_cycle[number] < end:
+            run_channel(dram, dram.channels[number], end, False)
+            if dram.logs.full:
+                return False
+    gpu.wheel.lists.margin = gpu.event_margin + gpu.batches.lists.used  # each batch may be done
+    if is_short(gpu.wheel.lists):
+        return False
+    gpu.work += dram.notice_count
+    take_notices(gpu.cache)
+    return True
+
+
+@kernel
 def _run_epoch(gpu: Gpu, end_cycle: int) -> bool:
     window_cycles = gpu.crossbar.request_cycles + gpu.crossbar.response_cycles
     while True:
@@ -67,10 +88,12 @@ def _run_epoch(gpu: Gpu, end_cycle: int) -> bool:
                 gpu.wheel.now = end_cycle
                 return True
             if start >= gpu.samples.next_cycle:
-                take_sample(gpu, start)
+                take_sample(gpu.samples, start)
             gpu.wheel.now = start
             gpu.window_end_cycle = min(start + window_cycles, end_cycle)
-        if not (_run_events(gpu, gpu.window_end_cycle) and run_channels(gpu, gpu.window_end_cycle)):
+        if not (
+            _run_events(gpu, gpu.window_end_cycle) and _run_channels(gpu, gpu.window_end_cycle)
+        ):
             return False
         gpu.window_end_cycle = 0
 
@@ -79,9 +102,9 @@ def _run_epoch(gpu: Gpu, end_cycle: int) -> bool:
 def _start(system: System) -> None:
     for rank in range(len(system.gpus)):
         gpu = system.gpus[rank]
-        gpu.dispatch_scheduled = True
+        gpu.compute.dispatch_scheduled = True
         schedule(gpu.wheel, gpu.start_cycle, Happening.DISPATCH, 0)
-        raise_counter(gpu, len(gpu.counters) - 1, 0)
+        raise_counter(gpu.compute, len(gpu.compute.counters) - 1, 0)
     system.started = True
 
 
@@ -91,13 +114,13 @@ def _next_epoch(system: System) -> bool:
     for rank in range(len(system.gpus)):
         gpu = system.gpus[rank]
         while gpu.network.outbox.head:
-            message = gpu.batches[gpu.network.outbox.head]
+            message = gpu.batches.rows[gpu.network.outbox.head]
             receiver = gpu if gpu.network.mirrored else system.gpus[message.next_gpu]
-            if is_short(receiver.batch_lists) or is_short(receiver.wheel.lists):
+            if is_short(receiver.batches.lists) or is_short(receiver.wheel.lists):
                 system.exchanging = True
                 return False
-            hand_over(receiver, message)
-            give_back(gpu.batch_lists, pop(gpu.batch_lists, gpu.network.outbox))
+            hand_over(receiver.network, message)
+            give_back(gpu.batches.lists, pop(gpu.batches.lists, gpu.network.outbox))
     system.exchanging = False
     start = NEVER
     for rank in range(len(system.gpus)):
@@ -114,19 +137,19 @@ def _finish(system: System) -> None:
     for rank in range(len(system.gpus)):
         gpu = system.gpus[rank]
         last_data = last_data_cycle(gpu.dram) * gpu.crossbar.cycles_per_dram_cycle
-        system.end_cycle = max(system.end_cycle, max(last_data, float(gpu.last_end_cycle)))
+        system.end_cycle = max(system.end_cycle, max(last_data, float(gpu.compute.last_end_cycle)))
     for rank in range(len(system.gpus)):
         gpu = system.gpus[rank]
-        if gpu.tasks_left:
+        if gpu.compute.tasks_left:
             return
         refresh_until(gpu.dram, int(system.end_cycle * gpu.crossbar.dram_cycles_per_cycle))
         if gpu.dram.logs.full:
             return
     for rank in range(len(system.gpus)):
         gpu = system.gpus[rank]
-        take_sample(gpu, int(system.end_cycle) + 1)
-        for number in range(len(gpu.units)):
-            account(gpu.units[number], system.gpus[0].wheel.now)
+        take_sample(gpu.samples, int(system.end_cycle) + 1)
+        for number in range(len(gpu.compute.units)):
+            account(gpu.compute.units[number], system.gpus[0].wheel.now)
     system.ended = True
 
 

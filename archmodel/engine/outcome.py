@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from archmodel.engine.compute.units import Activity, first_unit
+from archmodel.engine.core.lists import NEVER
+from archmodel.engine.core.wheel import TICK_BITS
 from archmodel.engine.dram.state import OPS, Controllers
-from archmodel.engine.lists import NEVER
-from archmodel.engine.state import Gpu, System
-from archmodel.engine.units import Activity, first_unit
-from archmodel.engine.wheel import TICK_BITS
+from archmodel.engine.gpu import Gpu, System
 from archmodel.machine.model import Machine
 from archmodel.plan.model import GpuPlan, Plan
 from archmodel.plan.outcome import Columns, GpuOutcome, Outcome
@@ -59,14 +59,14 @@ def _links(gpu: Gpu, clock_mhz: float) -> Columns:
 
 
 def _units(machine: Machine, gpu: Gpu, time_us: float) -> Columns:
-    ticks = gpu.units.array["ticks"][: machine.compute.units]
+    ticks = gpu.compute.units.array["ticks"][: machine.compute.units]
     times_us = ticks / (machine.compute.clock_mhz * (1 << TICK_BITS))
     times_us[:, Activity.IDLE] = (time_us - times_us[:, : Activity.IDLE].sum(axis=1)).clip(0)
     return _columns(_UNITS, *times_us.T)
 
 
 def _tasks(plan: Plan, gpu: Gpu) -> Columns:
-    tasks, clock_mhz = gpu.tasks.array, plan.machine.compute.clock_mhz
+    tasks, clock_mhz = gpu.compute.tasks.array, plan.machine.compute.clock_mhz
     firsts = np.array([first_unit(plan.machine, UnitKind(pool.kind)) for pool in plan.pools], int)
     times_us = (tasks[f"{name}_cycle"] / clock_mhz for name in ("released", "start", "end"))
     return _columns(_TASKS, *times_us, tasks["unit"] - firsts[tasks["pool"]])
@@ -107,7 +107,7 @@ def _gpu_outcome(plan: Plan, part: GpuPlan, gpu: Gpu, time_us: float) -> GpuOutc
         tile_ready_us=np.where(ready_cycles < 0, np.nan, ready_cycles / machine.compute.clock_mhz),
         samples=samples,
         sampled_dram_bytes=sampled_dram_bytes,
-        threshold=0 if gpu.threshold.last_held == NEVER else gpu.threshold.last_held,
+        threshold=0 if gpu.stages.threshold.last_held == NEVER else gpu.stages.threshold.last_held,
     )
 
 

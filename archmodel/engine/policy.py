@@ -11,7 +11,7 @@ from typing import Any
 import numba
 from numba.core.errors import NumbaError
 
-from archmodel.engine.dram.arbiter import Arbiter, ChannelView, Choice, Policy
+from archmodel.engine.arbiter.rules import Arbiter, ChannelView, Choice, Policy
 from archmodel.engine.jit.intrinsics import CALLBACK
 from archmodel.engine.jit.lowering import StructType
 from archmodel.errors import InputError, did_you_mean

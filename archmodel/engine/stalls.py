@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from archmodel.engine.lists import NEVER
-from archmodel.engine.state import Gpu
+from archmodel.engine.core.lists import NEVER
+from archmodel.engine.gpu import Gpu
 from archmodel.errors import StallError
 from archmodel.plan.model import GpuPlan, Plan
 from archmodel.plan.tables import TrafficClass
@@ -29,13 +29,13 @@ def _waiting_tasks(plan: Plan, part: GpuPlan, gpu: Gpu) -> list[tuple[bool, str]
     def waits(task: int, where: str, counter: int, level: int) -> str:
         return (
             f"{name(task)}{where} waits for counter {plan.counters[counter]!r} "
-            f"to rise from {gpu.counters[counter].value} to {level}"
+            f"to rise from {gpu.compute.counters[counter].value} to {level}"
         )
 
     def name(task: int) -> str:
         return f"GPU {gpu.rank}, {plan.phases[part.tasks['phase'][task]]} task {task}"
 
-    tasks, contexts, causes = gpu.tasks.array, gpu.contexts.array, []
+    tasks, contexts, causes = gpu.compute.tasks.array, gpu.compute.contexts.array, []
     for context in contexts[contexts["running"] & contexts["waits_for_counter"]][:MAX_CAUSES_SHOWN]:
         task = context["task"]
         where = f", step {context['step'] - tasks['first_step'][task]}"
@@ -50,7 +50,7 @@ def _waiting_tasks(plan: Plan, part: GpuPlan, gpu: Gpu) -> list[tuple[bool, str]
 
 def raise_if_stalled(plan: Plan, gpus: Sequence[Gpu], policy: str) -> None:
     held = [cause for gpu in gpus for cause in _held_requests(gpu, policy)]
-    tasks_left = sum(gpu.tasks_left for gpu in gpus)
+    tasks_left = sum(gpu.compute.tasks_left for gpu in gpus)
     if not (held or tasks_left):
         return
     waiting = [

@@ -5,21 +5,17 @@ The table knows only how many entries a set has spilled, so any miss in such a s
 """
 
 from enum import IntEnum
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from archmodel.engine.batches import Role
-from archmodel.engine.counters import raise_counter
-from archmodel.engine.crossbar import request_line
-from archmodel.engine.jit import I32, Arena, Rows, Struct, kernel
-from archmodel.engine.lists import take
+from archmodel.engine.cache.crossbar import Crossbar, request_line
+from archmodel.engine.core.batches import Batches, Role
+from archmodel.engine.core.lists import take
+from archmodel.engine.core.wheel import Wheel
+from archmodel.engine.jit import I32, Arena, Ref, Rows, Struct, kernel
 from archmodel.machine.model import Machine
-from archmodel.plan.tables import Op, TrafficClass
-
-if TYPE_CHECKING:
-    from archmodel.engine.state import Gpu
+from archmodel.plan.tables import NONE, Op, TrafficClass
 
 TRACKER_SOURCE = 0
 
@@ -43,6 +39,9 @@ class TrackedTile(Struct):
 
 
 class Tracker(Struct):
+    wheel: Ref[Wheel]
+    batches: Ref[Batches]
+    crossbar: Ref[Crossbar]
     tiles: Rows[TrackedTile]
     table: Rows[I32]  # [set * ways + way]: the tile plus one
     spilled: Rows[I32]  # entries, by set
@@ -56,9 +55,14 @@ class Tracker(Struct):
     refills: int
 
 
-def make_tracker(arena: Arena, machine: Machine, tiles: NDArray[np.void]) -> Tracker:
+def make_tracker(
+    arena: Arena, machine: Machine, tiles: NDArray[np.void], batches: Batches, crossbar: Crossbar
+) -> Tracker:
     sets, ways = machine.tracker.sets, machine.tracker.ways
     return Tracker(
+        wheel=batches.wheel,
+        batches=batches,
+        crossbar=crossbar,
         tiles=arena.table(
             TrackedTile,
             missing_bytes=tiles["expected_bytes"],
@@ -74,14 +78,22 @@ def make_tracker(arena: Arena, machine: Machine, tiles: NDArray[np.void]) -> Tra
 
 
 @kernel
-def _move_entry(gpu: "Gpu", number: int, op: int, owner: int) -> None:
-    line = gpu.tracker.spill_line - 1 - number % gpu.tracker.spill_line
-    request_line(gpu, line, 1, op, TRACKER_SOURCE, TrafficClass.COMMUNICATION, owner, gpu.wheel.now)
+def _move_entry(tracker: Tracker, number: int, op: int, owner: int) -> None:
+    line = tracker.spill_line - 1 - number % tracker.spill_line
+    request_line(
+        tracker.crossbar,
+        line,
+        1,
+        op,
+        TRACKER_SOURCE,
+        TrafficClass.COMMUNICATION,
+        owner,
+        tracker.wheel.now,
+    )
 
 
 @kernel
-def _free_way(gpu: "Gpu", index: int) -> int:
-    tracker = gpu.tracker
+def _free_way(tracker: Tracker, index: int) -> int:
     first = oldest = index * tracker.ways
     for way in range(first, first + tracker.ways):
         if not tracker.table[way]:
@@ -92,61 +104,61 @@ def _free_way(gpu: "Gpu", index: int) -> int:
     tracker.tiles[tracker.table[oldest] - 1].entry = Entry.SPILLED
     tracker.spilled[index] += 1
     tracker.spills += 1
-    _move_entry(gpu, tracker.table[oldest] - 1, Op.WRITE, 0)
+    _move_entry(tracker, tracker.table[oldest] - 1, Op.WRITE, 0)
     return oldest
 
 
 @kernel
-def _bring_in(gpu: "Gpu", number: int) -> None:
-    tracker = gpu.tracker
+def _bring_in(tracker: Tracker, number: int) -> None:
     tile = tracker.tiles[number]
     if tracker.spilled[tile.set]:
-        item = take(gpu.batch_lists)
-        batch = gpu.batches[item]
+        item = take(tracker.batches.lists)
+        batch = tracker.batches.rows[item]
         batch.role, batch.tile, batch.pending, batch.ready_cycle = Role.REFILL, number, 1, 0
         tile.refills += 1
         tracker.refills += 1
-        _move_entry(gpu, number, Op.READ, item)
+        _move_entry(tracker, number, Op.READ, item)
     if tile.entry == Entry.SPILLED:
         tracker.spilled[tile.set] -= 1
     else:
         tracker.live_entries += 1
         tracker.peak_entries = max(tracker.peak_entries, tracker.live_entries)
-    tile.way = _free_way(gpu, tile.set)
+    tile.way = _free_way(tracker, tile.set)
     tile.entry = Entry.RESIDENT
     tracker.table[tile.way] = number + 1
 
 
 @kernel
-def _fire_if_ready(gpu: "Gpu", tile: TrackedTile) -> None:
-    tracker = gpu.tracker
+def _fire_if_ready(tracker: Tracker, tile: TrackedTile) -> int:
     if tile.missing_bytes > 0 or tile.refills:
-        return
+        return NONE
     if tile.entry == Entry.RESIDENT:
         tracker.table[tile.way] = 0
     else:
         tracker.spilled[tile.set] -= 1
     tile.entry = Entry.FIRED
-    tile.ready_cycle = gpu.wheel.now
+    tile.ready_cycle = tracker.wheel.now
     tracker.live_entries -= 1
     tracker.triggers += 1
-    raise_counter(gpu, tile.counter, 1)
+    return tile.counter
 
 
 @kernel
-def count_bytes(gpu: "Gpu", number: int, size_bytes: int) -> None:
-    tile = gpu.tracker.tiles[number]
+def count_bytes(tracker: Tracker, number: int, size_bytes: int) -> int:
+    """Returns the counter to raise if the tile is now complete, else NONE."""
+    tile = tracker.tiles[number]
     if tile.entry == Entry.FIRED:
-        return
+        return NONE
     if tile.entry != Entry.RESIDENT:
-        _bring_in(gpu, number)
-    gpu.tracker.uses += 1
-    tile.last_use = gpu.tracker.uses
+        _bring_in(tracker, number)
+    tracker.uses += 1
+    tile.last_use = tracker.uses
     tile.missing_bytes -= size_bytes
-    _fire_if_ready(gpu, tile)
+    return _fire_if_ready(tracker, tile)
 
 
 @kernel
-def finish_refill(gpu: "Gpu", number: int) -> None:
-    gpu.tracker.tiles[number].refills -= 1
-    _fire_if_ready(gpu, gpu.tracker.tiles[number])
+def finish_refill(tracker: Tracker, number: int) -> int:
+    """Returns as `count_bytes` does."""
+    tracker.tiles[number].refills -= 1
+    return _fire_if_ready(tracker, tracker.tiles[number])

@@ -10,12 +10,12 @@ from support.random_cases import dram_keys
 from support.twin import Request, Twin, run_twins
 
 from archmodel import engine
+from archmodel.engine.arbiter.rules import Policy
+from archmodel.engine.core.logs import empty_logs, make_logs
 from archmodel.engine.dram.admission import new_request, submit
-from archmodel.engine.dram.arbiter import Policy
 from archmodel.engine.dram.feed import Feed, feed_requests
 from archmodel.engine.dram.state import Controllers, make_controllers
 from archmodel.engine.jit import Arena, entry
-from archmodel.engine.logs import empty_logs, make_logs
 from archmodel.machine import load_machine
 from archmodel.plan.events import COMMAND_NAMES
 

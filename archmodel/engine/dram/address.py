@@ -1,6 +1,6 @@
 """From an address to its channel, bank, row and column."""
 
-from archmodel.engine.hashing import scatter
+from archmodel.engine.core.hashing import scatter
 from archmodel.engine.jit import I32, U8, Struct, inline
 from archmodel.machine.dram import Dram
 

@@ -1,12 +1,12 @@
 """The way into a channel: a queue for each traffic class, then the arbiter."""
 
+from archmodel.engine.arbiter.rules import Choice, Policy, choose
+from archmodel.engine.core.lists import NEVER, pop, push, take
 from archmodel.engine.dram.address import decode
-from archmodel.engine.dram.arbiter import Choice, Policy, choose
 from archmodel.engine.dram.commands import notify
 from archmodel.engine.dram.queues import READS, WRITES, enqueue
 from archmodel.engine.dram.state import Channel, Controllers
 from archmodel.engine.jit import count_bits, inline, kernel, prefetch
-from archmodel.engine.lists import NEVER, pop, push, take
 from archmodel.plan.tables import Op
 
 # A policy that leaves a class waiting this far past the starvation limit is not woken by its own

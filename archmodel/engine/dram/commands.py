@@ -1,5 +1,6 @@
 """Issue a command: apply its timing rules, and count it."""
 
+from archmodel.engine.core.logs import next_command_event, next_data_event
 from archmodel.engine.dram.offers import bank_of, command_of
 from archmodel.engine.dram.queues import choose_request, dequeue_burst
 from archmodel.engine.dram.state import CLOSED, OPS, Channel, Controllers
@@ -11,7 +12,6 @@ from archmodel.engine.jit import (
     lowest_bit,
     raise_all,
 )
-from archmodel.engine.logs import next_command_event, next_data_event
 from archmodel.plan.tables import NONE, Op
 
 ORIGIN_REACH_CYCLES = 1 << 30

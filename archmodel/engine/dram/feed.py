@@ -1,10 +1,10 @@
 """Drive the controllers alone, from a list of requests."""
 
+from archmodel.engine.core.lists import NEVER, is_short
 from archmodel.engine.dram.admission import new_request, submit
 from archmodel.engine.dram.channel import run_channel
 from archmodel.engine.dram.state import Controllers
 from archmodel.engine.jit import Rows, Struct, entry, kernel
-from archmodel.engine.lists import NEVER, is_short
 
 BLOCK_REQUESTS = 256  # submitted at a time: few enough to stay in the host's cache
 

@@ -1,9 +1,9 @@
 """Each bank offers one command. On the row bus and on the column bus, the oldest ready one goes."""
 
+from archmodel.engine.core.lists import NEVER
 from archmodel.engine.dram.state import Channel, Controllers
 from archmodel.engine.dram.timing import Command
 from archmodel.engine.jit import inline, lowest_bit, without_lowest_bit
-from archmodel.engine.lists import NEVER
 
 # An offer is one word, so that the best is a minimum: delay, age, command, bank.
 _BANK_BITS, _COMMAND_BITS, _DELAY_SHIFT = 6, 3, 44

@@ -1,10 +1,10 @@
 """A channel's bank queues: which request each bank serves next, and in which direction."""
 
+from archmodel.engine.core.lists import give_back, push, remove
 from archmodel.engine.dram.offers import make_key, offer_column_command, offer_row_command, withdraw
 from archmodel.engine.dram.state import CLOSED, Channel, Controllers, Request
 from archmodel.engine.dram.timing import Command
 from archmodel.engine.jit import inline, kernel, lowest_bit, without_lowest_bit
-from archmodel.engine.lists import give_back, push, remove
 from archmodel.plan.tables import Op
 
 READS, WRITES = 0, 1

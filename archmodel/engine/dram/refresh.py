@@ -1,12 +1,12 @@
 """Refresh, of all banks at once or of one at a time: hold them, close them, refresh them."""
 
+from archmodel.engine.core.lists import NEVER
 from archmodel.engine.dram.commands import count_in_activate_window, issue, precharge
 from archmodel.engine.dram.offers import delay_cycles
 from archmodel.engine.dram.queues import choose_requests
 from archmodel.engine.dram.state import Channel, Controllers
 from archmodel.engine.dram.timing import Command
 from archmodel.engine.jit import kernel, lowest_bit, without_lowest_bit
-from archmodel.engine.lists import NEVER
 
 REFRESH = -1  # as `row_key`: the next row command is the refresh's
 

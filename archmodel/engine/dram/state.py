@@ -3,12 +3,12 @@
 import math
 from typing import Annotated
 
+from archmodel.engine.arbiter.rules import Arbiter, ChannelView, Choice
+from archmodel.engine.core.lists import NEVER, Lists, Queue, make_lists, make_room
+from archmodel.engine.core.logs import DataEvent, Logs
 from archmodel.engine.dram.address import AddressMap, Place, make_address_map
-from archmodel.engine.dram.arbiter import Arbiter, ChannelView, Choice
 from archmodel.engine.dram.timing import ByCommand, Gaps, make_gaps
 from archmodel.engine.jit import I32, U8, Arena, Rows, Struct
-from archmodel.engine.lists import NEVER, Lists, Queue, make_lists, make_room
-from archmodel.engine.logs import DataEvent, Logs
 from archmodel.machine.model import Machine
 
 CLOSED = -1

@@ -10,12 +10,13 @@ from archmodel.engine.jit.intrinsics import (
     raise_all,
     without_lowest_bit,
 )
-from archmodel.engine.jit.structs import I32, U8, Arena, Rows, Struct
+from archmodel.engine.jit.structs import I32, U8, Arena, Ref, Rows, Struct
 
 __all__ = [
     "I32",
     "U8",
     "Arena",
+    "Ref",
     "Rows",
     "Struct",
     "call_address",

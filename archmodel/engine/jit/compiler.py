@@ -18,7 +18,7 @@ from numba.extending import lower_builtin
 
 from archmodel.engine.jit.cache import load_or_compile
 from archmodel.engine.jit.lowering import type_of
-from archmodel.engine.jit.structs import STRUCTS, ctype_of
+from archmodel.engine.jit.structs import ctype_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Kernels allocate nothing and divide by nothing that can be zero.
@@ -35,8 +35,7 @@ def signature_of(function: Callable[..., Any]) -> Any:
     def numba_type(annotation: Any) -> types.Type:
         if annotation is None:
             return types.none
-        kind = STRUCTS[annotation] if isinstance(annotation, str) else annotation
-        return types.int64 if issubclass(kind, IntEnum) else type_of(ctype_of(kind))
+        return types.int64 if issubclass(annotation, IntEnum) else type_of(ctype_of(annotation))
 
     *arguments, result = map(numba_type, inspect.get_annotations(function).values())
     return result(*arguments)

@@ -18,7 +18,7 @@ from numba.extending import (
     unbox,
 )
 
-from archmodel.engine.jit.structs import ArrayHeader, Struct
+from archmodel.engine.jit.structs import ArrayHeader, Reference, Struct
 
 WORD = ir.IntType(64)
 POINTER = ir.IntType(8).as_pointer()
@@ -60,7 +60,7 @@ def type_of(ctype: Any, field: str = "") -> types.Type:
         return RowsType(ctype.item, field, None)
     if issubclass(ctype, ctypes.Array):
         return RowsType(ctype._type_, field, ctype._length_)
-    return StructType(ctype)
+    return StructType(ctype.target if issubclass(ctype, Reference) else ctype)
 
 
 @typeof_impl.register(Struct)
@@ -87,6 +87,10 @@ def tagged(builder: Any, instruction: Any, field: str) -> Any:
 
 
 def _load(context: Any, builder: Any, pointer: Any, ctype: Any, field: str) -> Any:
+    if issubclass(ctype, Reference):
+        target = builder.load(builder.bitcast(pointer, POINTER.as_pointer()))
+        target.set_metadata("invariant.load", builder.module.add_metadata([]))
+        return target
     if ctype not in _STORED:
         return pointer
     model = context.data_model_manager[_STORED[ctype]]

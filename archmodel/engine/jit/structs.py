@@ -1,7 +1,8 @@
 """State with named fields, laid out as in C, that Python and compiled code share.
 
 A field is an `int`, `float`, `bool`, `I32`, `U8`, another `Struct` (held in place), `Rows[...]`
-(an array in an `Arena`) or `Annotated[Rows[...], n]` (n items held in place). All start at zero.
+(an array in an `Arena`), `Annotated[Rows[...], n]` (n items held in place) or `Ref[...]` (a struct
+that lies elsewhere: a wire to another unit). All start at zero.
 """
 
 import ctypes
@@ -15,7 +16,6 @@ from numpy.typing import ArrayLike, NDArray
 
 Item = TypeVar("Item")
 HOST_LINE_BYTES = 64
-STRUCTS: dict[str, type] = {}  # by name, so that a kernel can name one that it cannot import
 
 I32 = Annotated[int, ctypes.c_int32]
 U8 = Annotated[int, ctypes.c_uint8]
@@ -69,7 +69,34 @@ def _header_of(item: Any) -> Any:
     return type(f"Rows[{item.__name__}]", (ArrayHeader,), {"item": item})
 
 
+class Reference(ctypes.Structure):
+    """`Ref` as it is stored."""
+
+    _fields_ = (("address", ctypes.c_int64),)
+    target: Any
+
+
+class _Followed:
+    """Makes a `Ref` field read as the struct that it names, as it does in compiled code."""
+
+    def __init__(self, field: Any, kind: Any) -> None:
+        self.field, self.kind, self.offset = field, kind, field.offset
+
+    def __get__(self, owner: Any, _type: Any = None) -> Any:
+        if owner is None:
+            return self
+        if not (address := self.field.__get__(owner).address):
+            raise AttributeError(f"{type(owner).__name__} has no {self.kind.target.__name__} yet")
+        return self.kind.target.from_address(address)
+
+    def __set__(self, owner: Any, target: Any) -> None:
+        if not isinstance(target, self.kind.target) or target._b_needsfree_:
+            raise TypeError(f"a Ref needs a {self.kind.target.__name__} that lies in an Arena")
+        self.field.__set__(owner, self.kind(ctypes.addressof(target)))
+
+
 if TYPE_CHECKING:
+    Ref = Annotated[Item, "elsewhere"]
 
     class Struct:
         def __init__(self, **fields: Any) -> None: ...
@@ -91,7 +118,9 @@ else:
             super().__init__(*args)
             if fields := inspect.get_annotations(cls):
                 cls._fields_ = [(name, ctype_of(kind)) for name, kind in fields.items()]
-                STRUCTS[cls.__name__] = cls
+                for name, kind in cls._fields_:
+                    if issubclass(kind, Reference):
+                        setattr(cls, name, _Followed(getattr(cls, name), kind))
 
     class Struct(ctypes.Structure, metaclass=_StructClass):
         def __init__(self, **fields: Any) -> None:
@@ -102,6 +131,10 @@ else:
     class Rows:
         def __class_getitem__(cls, item: Any) -> Any:
             return _header_of(ctype_of(item))
+
+    class Ref:
+        def __class_getitem__(cls, target: Any) -> Any:
+            return type(f"Ref[{target.__name__}]", (Reference,), {"target": target})
 
 
 class Arena:

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from archmodel.engine.core.lists import Queue
 from archmodel.engine.jit import I32, U8, Arena, Rows, Struct
-from archmodel.engine.lists import Queue
 from archmodel.plan.model import GpuPlan, Plan
 from archmodel.plan.tables import MAX_DEPTH, NONE, Op
 

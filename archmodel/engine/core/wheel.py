@@ -2,8 +2,8 @@
 
 from enum import IntEnum
 
+from archmodel.engine.core.lists import NEVER, Lists, Queue, give_back, make_lists, pop, push, take
 from archmodel.engine.jit import I32, Arena, Rows, Struct, inline, lowest_bit
-from archmodel.engine.lists import NEVER, Lists, Queue, give_back, make_lists, pop, push, take
 
 SLOTS = 8192
 TICK_BITS = 16  # ports, slices and links keep their time in 65,536ths of a cycle

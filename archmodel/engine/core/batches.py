@@ -1,14 +1,11 @@
 """A batch: the few lines of one access that travel together, on the chip and over links."""
 
 from enum import IntEnum
-from typing import TYPE_CHECKING
 
-from archmodel.engine.jit import I32, U8, Struct, inline
-from archmodel.engine.logs import DataEvent
-from archmodel.engine.wheel import Happening, schedule
-
-if TYPE_CHECKING:
-    from archmodel.engine.state import Gpu
+from archmodel.engine.core.lists import Lists, make_lists
+from archmodel.engine.core.logs import DataEvent
+from archmodel.engine.core.wheel import Happening, Wheel, schedule
+from archmodel.engine.jit import I32, U8, Arena, Ref, Rows, Struct, inline
 
 
 class Role(IntEnum):
@@ -37,6 +34,7 @@ class Batch(Struct):
     watched: bool
     overhead: bool
     through_switch: bool  # multicast or summed
+    copied: bool  # by a copy engine
 
     tile: I32
     counter: I32  # rises by `amount` when it lands
@@ -57,20 +55,37 @@ class Batch(Struct):
     offset: int
 
 
+class Batches(Struct):
+    wheel: Ref[Wheel]
+    rows: Rows[Batch]
+    lists: Lists
+    hit_cycles: int
+
+
+def make_batches(arena: Arena, wheel: Wheel, margin: int, hit_cycles: int) -> Batches:
+    """`margin` is the most batches that one event may take."""
+    return Batches(
+        wheel=wheel,
+        rows=arena.rows(Batch, 4 * margin + 1),
+        lists=make_lists(arena, 4 * margin, margin),
+        hit_cycles=hit_cycles,
+    )
+
+
 @inline
-def settle(gpu: "Gpu", item: int, cycle: int) -> None:
+def settle(batches: Batches, item: int, cycle: int) -> None:
     """One of the things that a batch waits for is ready at the cache in `cycle`."""
-    batch = gpu.batches[item]
+    batch = batches.rows[item]
     batch.ready_cycle = max(batch.ready_cycle, cycle)
     batch.pending -= 1
     if not batch.pending:
-        schedule(gpu.wheel, batch.ready_cycle + gpu.hit_cycles, Happening.MEMORY_DONE, item)
+        schedule(batches.wheel, batch.ready_cycle + batches.hit_cycles, Happening.MEMORY_DONE, item)
 
 
 @inline
-def describe(gpu: "Gpu", batch: Batch, row: int, start: int, end: int, event: DataEvent) -> None:
+def describe(rank: int, batch: Batch, row: int, start: int, end: int, event: DataEvent) -> None:
     """Fill in the data log's record of these bytes of one row."""
-    event.gpu = gpu.rank
+    event.gpu = rank
     event.address = start
     event.size_bytes = end - start
     event.sender = batch.sender

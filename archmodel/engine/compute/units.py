@@ -3,10 +3,10 @@
 from enum import IntEnum
 from typing import Annotated
 
+from archmodel.engine.core.lists import NEVER, Queue
+from archmodel.engine.core.wheel import TICK_BITS
 from archmodel.engine.jit import Arena, Rows, Struct, inline
-from archmodel.engine.lists import NEVER, Queue
-from archmodel.engine.topology import ticks_per_byte
-from archmodel.engine.wheel import TICK_BITS
+from archmodel.engine.network.topology import ticks_per_byte
 from archmodel.machine.model import Machine
 from archmodel.plan.tables import UnitKind
 

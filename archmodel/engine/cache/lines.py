@@ -1,18 +1,15 @@
 """The last-level cache: set-associative, sectored and write-back."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from archmodel.engine.batches import settle
-from archmodel.engine.crossbar import request_line
-from archmodel.engine.hashing import scatter
-from archmodel.engine.jit import I32, U8, Arena, Rows, Struct, inline, kernel
-from archmodel.engine.lists import Lists, give_back, make_lists, take
-from archmodel.engine.wheel import TICK_BITS, Happening, schedule
+from archmodel.engine.cache.crossbar import Crossbar, request_line
+from archmodel.engine.core.batches import Batches, settle
+from archmodel.engine.core.hashing import scatter
+from archmodel.engine.core.lists import Lists, give_back, make_lists, take
+from archmodel.engine.core.wheel import TICK_BITS, Happening, Wheel, schedule
+from archmodel.engine.jit import I32, U8, Arena, Ref, Rows, Struct, inline, kernel
 from archmodel.machine.model import Machine
 from archmodel.plan.tables import Op
-
-if TYPE_CHECKING:
-    from archmodel.engine.state import Gpu
 
 HINT_BITS = 16
 HINTS = 1 << HINT_BITS
@@ -48,6 +45,9 @@ class Visit(Struct):
 
 
 class Cache(Struct):
+    wheel: Ref[Wheel]
+    batches: Ref[Batches]
+    crossbar: Ref[Crossbar]
     lines: Rows[Line]
     dirty_source: Rows[I32]
     hints: Rows[I32]  # where a line was last found; only saves the host a search of the set
@@ -74,11 +74,14 @@ def _overlapping(mask: int, from_bytes: int, to_bytes: int, line_bytes: int) -> 
     return sum({1 << start // to_bytes for start in starts if mask >> start // from_bytes & 1})
 
 
-def make_cache(arena: Arena, machine: Machine) -> Cache:
+def make_cache(arena: Arena, machine: Machine, batches: Batches, crossbar: Crossbar) -> Cache:
     cache, burst = machine.cache, machine.dram.burst_bytes
     sector, line = cache.sector_bytes, cache.line_bytes
     bursts = [_overlapping(mask, sector, burst, line) for mask in range(1 << line // sector)]
     return Cache(
+        wheel=batches.wheel,
+        batches=batches,
+        crossbar=crossbar,
         lines=arena.rows(Line, cache.sets * cache.ways),
         dirty_source=arena.rows(I32, cache.sets * cache.ways),
         hints=arena.rows(I32, HINTS),
@@ -108,9 +111,8 @@ def wait_for(cache: Cache, line: Line, waiter: int) -> None:
 
 
 @inline
-def fill(gpu: "Gpu", slot: int, cycle: int) -> None:
+def fill(cache: Cache, slot: int, cycle: int) -> None:
     """DRAM has served one of a line's requests; the data will be here in `cycle`."""
-    cache = gpu.cache
     line = cache.lines[slot]
     line.ready_cycle = ready_cycle = max(line.ready_cycle, cycle)
     line.fills -= 1
@@ -120,19 +122,26 @@ def fill(gpu: "Gpu", slot: int, cycle: int) -> None:
         give_back(cache.waiter_lists, item)
         for index in range(waiters.count - 1, -1, -1):
             if waiters.batches[index] > 0:
-                settle(gpu, waiters.batches[index], ready_cycle)
+                settle(cache.batches, waiters.batches[index], ready_cycle)
             else:
-                schedule(gpu.wheel, ready_cycle, Happening.RETRY, -waiters.batches[index])
+                schedule(cache.wheel, ready_cycle, Happening.RETRY, -waiters.batches[index])
 
 
 @inline
-def _write_back(gpu: "Gpu", slot: int, item: int) -> None:
+def _write_back(cache: Cache, slot: int, item: int) -> None:
     """The batch that causes a write-back waits for it to land, which is what pushes back."""
-    cache, batch = gpu.cache, gpu.batches[item]
+    batch = cache.batches.rows[item]
     line = cache.lines[slot]
     bursts, source = cache.bursts_of[line.dirty], cache.dirty_source[slot]
     batch.pending += request_line(
-        gpu, line.tag - 1, bursts, Op.WRITE, source, batch.traffic_class, item, gpu.wheel.now
+        cache.crossbar,
+        line.tag - 1,
+        bursts,
+        Op.WRITE,
+        source,
+        batch.traffic_class,
+        item,
+        cache.wheel.now,
     )
     line.dirty = 0
     cache.dirty_lines -= 1
@@ -147,9 +156,8 @@ def first_way(cache: Cache, number: int) -> int:
 
 
 @kernel
-def find_or_replace(gpu: "Gpu", number: int, item: int) -> int:
+def find_or_replace(cache: Cache, number: int, item: int) -> int:
     """The line's slot; NO_WAY, with a retry arranged, if every way awaits a fill."""
-    cache = gpu.cache
     first = first_way(cache, number)
     oldest, oldest_use = first, cache.lines[first].last_use
     for slot in range(first, first + cache.ways):
@@ -160,18 +168,18 @@ def find_or_replace(gpu: "Gpu", number: int, item: int) -> int:
         oldest_use = min(oldest_use, line.last_use)
 
     victim, line = oldest, cache.lines[oldest]
-    if line.fills or line.ready_cycle > gpu.wheel.now:
-        victim = _oldest_idle_way(cache, first, gpu.wheel.now)
+    if line.fills or line.ready_cycle > cache.wheel.now:
+        victim = _oldest_idle_way(cache, first, cache.wheel.now)
         if victim == NO_WAY:
             cache.set_stalls += 1
             if line.fills:
                 wait_for(cache, line, -item)
             else:
-                schedule(gpu.wheel, line.ready_cycle, Happening.RETRY, item)
+                schedule(cache.wheel, line.ready_cycle, Happening.RETRY, item)
             return NO_WAY
         line = cache.lines[victim]
     if line.dirty:
-        _write_back(gpu, victim, item)
+        _write_back(cache, victim, item)
     line.tag = number + 1
     line.present = line.arriving = 0
     return victim
@@ -189,14 +197,13 @@ def _oldest_idle_way(cache: Cache, first: int, now: int) -> int:
 
 
 @kernel
-def flush_some(gpu: "Gpu", item: int, slot: int, lines: int) -> int:
+def flush_some(cache: Cache, item: int, slot: int, lines: int) -> int:
     """Write back up to `lines` dirty lines from `slot` on. Returns where to go on; 0 at the end."""
-    cache = gpu.cache
     while slot < len(cache.lines) and cache.dirty_lines:
         if cache.lines[slot].dirty:
             if not lines:
                 return slot
-            _write_back(gpu, slot, item)
+            _write_back(cache, slot, item)
             lines -= 1
         slot += 1
     return 0

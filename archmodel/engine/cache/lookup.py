@@ -1,9 +1,7 @@
 """Look a batch up in the cache: hits, misses, merged misses and the slices' bandwidth."""
 
-from typing import TYPE_CHECKING
-
-from archmodel.engine.batches import Batch, settle
-from archmodel.engine.cache import (
+from archmodel.engine.cache.crossbar import request_line
+from archmodel.engine.cache.lines import (
     HINT_BITS,
     HINTS,
     NO_WAY,
@@ -12,22 +10,19 @@ from archmodel.engine.cache import (
     first_way,
     wait_for,
 )
-from archmodel.engine.crossbar import request_line
-from archmodel.engine.hashing import scatter
+from archmodel.engine.core.batches import Batch, settle
+from archmodel.engine.core.hashing import scatter
+from archmodel.engine.core.wheel import TICK_BITS, cycle_after
 from archmodel.engine.jit import inline, kernel, prefetch
-from archmodel.engine.wheel import TICK_BITS, cycle_after
 from archmodel.plan.tables import Op
-
-if TYPE_CHECKING:
-    from archmodel.engine.state import Gpu
 
 
 @inline
-def _fetch(gpu: "Gpu", slot: int, sectors: int, item: int, cycle: int) -> None:
+def _fetch(cache: Cache, slot: int, sectors: int, item: int, cycle: int) -> None:
     """Have the batch wait for those of `sectors` that are not here yet."""
-    cache, batch = gpu.cache, gpu.batches[item]
+    batch = cache.batches.rows[item]
     line = cache.lines[slot]
-    if not line.fills and line.ready_cycle <= gpu.wheel.now:
+    if not line.fills and line.ready_cycle <= cache.wheel.now:
         line.present |= line.arriving
         line.arriving = 0
         if not sectors & ~line.present:
@@ -38,7 +33,14 @@ def _fetch(gpu: "Gpu", slot: int, sectors: int, item: int, cycle: int) -> None:
         line.arriving |= cache.fetched_with[missing] & ~line.present
         bursts, owner = cache.bursts_of[missing], -1 - slot
         line.fills += request_line(
-            gpu, line.tag - 1, bursts, Op.READ, batch.source, batch.traffic_class, owner, cycle
+            cache.crossbar,
+            line.tag - 1,
+            bursts,
+            Op.READ,
+            batch.source,
+            batch.traffic_class,
+            owner,
+            cycle,
         )
     else:
         cache.merged_misses += 1
@@ -50,13 +52,13 @@ def _fetch(gpu: "Gpu", slot: int, sectors: int, item: int, cycle: int) -> None:
 
 
 @kernel
-def _store(gpu: "Gpu", slot: int, sectors: int, whole: int, item: int, cycle: int) -> None:
+def _store(cache: Cache, slot: int, sectors: int, whole: int, item: int, cycle: int) -> None:
     """A write fetches only the sectors that it does not cover whole; an atomic fetches all."""
-    cache, batch = gpu.cache, gpu.batches[item]
+    batch = cache.batches.rows[item]
     line = cache.lines[slot]
     overwritten = whole if batch.op == Op.WRITE else 0
     if sectors & ~overwritten & ~line.present:
-        _fetch(gpu, slot, sectors & ~overwritten, item, cycle)
+        _fetch(cache, slot, sectors & ~overwritten, item, cycle)
     elif sectors & ~(line.present | line.arriving):
         cache.misses += 1
     line.present |= overwritten
@@ -96,11 +98,11 @@ def _prefetch_sets(cache: Cache, first: int, end: int) -> None:
 
 
 @kernel
-def look_up(gpu: "Gpu", item: int) -> None:
-    cache, batch = gpu.cache, gpu.batches[item]
-    lines = _list_lines(cache, batch, gpu.crossbar.line_shift)
+def look_up(cache: Cache, item: int) -> None:
+    batch = cache.batches.rows[item]
+    lines = _list_lines(cache, batch, cache.crossbar.line_shift)
     shift, slices = cache.sector_shift, len(cache.slice_free_tick)
-    now_tick = ready_tick = gpu.wheel.now << TICK_BITS
+    now_tick = ready_tick = cache.wheel.now << TICK_BITS
     is_read, use, searched = batch.op == Op.READ, cache.lookups, False
     for index in range(batch.resume_line, lines):
         visit = cache.visits[index]
@@ -109,7 +111,7 @@ def look_up(gpu: "Gpu", item: int) -> None:
             if not searched:
                 searched = True
                 _prefetch_sets(cache, index, lines)
-            slot = find_or_replace(gpu, visit.number, item)
+            slot = find_or_replace(cache, visit.number, item)
             if slot == NO_WAY:
                 batch.resume_line, cache.lookups = index, use
                 return
@@ -125,8 +127,8 @@ def look_up(gpu: "Gpu", item: int) -> None:
         if not is_read:
             ragged = (visit.first_byte > first << shift) << first
             ragged |= (visit.last_byte + 1 < last + 1 << shift) << last
-            _store(gpu, slot, sectors, sectors & ~ragged, item, tick >> TICK_BITS)
+            _store(cache, slot, sectors, sectors & ~ragged, item, tick >> TICK_BITS)
         elif sectors & ~line.present:
-            _fetch(gpu, slot, sectors, item, tick >> TICK_BITS)
+            _fetch(cache, slot, sectors, item, tick >> TICK_BITS)
     cache.lookups = use
-    settle(gpu, item, cycle_after(ready_tick))
+    settle(cache.batches, item, cycle_after(ready_tick))

@@ -5,20 +5,11 @@ over the time that the kernel needs at its pace so far. Communication that is he
 grows more urgent, so the threshold corrects itself.
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from archmodel.engine.crossbar import arrival_cycle
-from archmodel.engine.dram.admission import set_threshold
-from archmodel.engine.dram.arbiter import Policy
-from archmodel.engine.jit import Struct, inline, kernel
-from archmodel.engine.lists import NEVER
+from archmodel.engine.jit import Struct
 from archmodel.plan.model import GpuPlan, Plan
 from archmodel.plan.tables import LOCAL, NONE, TrafficClass, UnitKind
-
-if TYPE_CHECKING:
-    from archmodel.engine.state import Gpu
 
 DRAM_BYTES_PER_LINK_BYTE = 3  # read where it starts; read and written by the add where it lands
 
@@ -57,31 +48,3 @@ def make_pace(plan: Plan, part: GpuPlan) -> Pace:
         queue_entries=machine.dram.queue_entries,
         interval_cycles=machine.arbiter.adaptive_interval_cycles,
     )
-
-
-@kernel
-def _urgency(gpu: "Gpu") -> float:
-    pace, unsent_bytes = gpu.pace, gpu.pace.link_bytes
-    for index in range(len(gpu.network.routes)):
-        unsent_bytes -= gpu.network.routes[index].payload_bytes
-    flops_left = pace.flops - pace.flops_done
-    kernel_cycles = (gpu.wheel.now - pace.start_cycle) * (flops_left / max(pace.flops_done, 1))
-    return unsent_bytes * pace.cycles_per_byte / (kernel_cycles + 1)
-
-
-@kernel
-def _adapt(gpu: "Gpu") -> None:
-    pace, now, urgency = gpu.pace, gpu.wheel.now, _urgency(gpu)
-    takes_turns = urgency >= 1 and pace.links_are_slow
-    gpu.dram.arbiter.policy = Policy.ROUND_ROBIN if takes_turns else Policy.THRESHOLD
-    share = gpu.crossbar.request_bursts + int(min(urgency, 1.0) * pace.queue_entries)
-    threshold = NEVER if urgency >= 1 else share
-    set_threshold(gpu.dram, threshold, arrival_cycle(gpu.crossbar, now))
-    pace.next_cycle = now + pace.interval_cycles
-
-
-@inline
-def count_flops(gpu: "Gpu", flops: int) -> None:
-    gpu.pace.flops_done += flops
-    if gpu.pace.running and gpu.wheel.now >= gpu.pace.next_cycle:
-        _adapt(gpu)

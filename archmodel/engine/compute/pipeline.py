@@ -1,23 +1,18 @@
 """A running task: each repeat waits, loads, computes, stores and signals, `depth` at a time."""
 
-from typing import TYPE_CHECKING
-
-from archmodel.engine.adaptive import count_flops
-from archmodel.engine.batches import Batch
-from archmodel.engine.counters import raise_counter, wait_for_counter
-from archmodel.engine.dispatch import end_task
+from archmodel.engine.compute.counters import raise_counter, wait_for_counter
+from archmodel.engine.compute.dispatch import end_task
+from archmodel.engine.compute.ports import kick, queue_at_port
+from archmodel.engine.compute.program import Context, Stage, StepRow
+from archmodel.engine.compute.state import Compute
+from archmodel.engine.compute.units import LOADS, STORES, Unit, account, count_communication_wait
+from archmodel.engine.core.batches import Batch
+from archmodel.engine.core.lists import pop, push
+from archmodel.engine.core.wheel import TICK_BITS, Happening, cycle_after, schedule
 from archmodel.engine.jit import inline, kernel
-from archmodel.engine.links import send_signal
-from archmodel.engine.lists import pop, push
-from archmodel.engine.ports import kick, queue_at_port
-from archmodel.engine.program import Context, Stage, StepRow
-from archmodel.engine.threshold import apply_control
-from archmodel.engine.units import LOADS, STORES, Unit, account, count_communication_wait
-from archmodel.engine.wheel import TICK_BITS, Happening, cycle_after, schedule
+from archmodel.engine.network.links import send_signal
+from archmodel.engine.stages import apply_control, count_flops
 from archmodel.plan.tables import LOCAL, MAX_DEPTH, Op, UnitKind
-
-if TYPE_CHECKING:
-    from archmodel.engine.state import Gpu
 
 
 @inline
@@ -31,19 +26,19 @@ def _is_quiet(context: Context) -> bool:
 
 
 @kernel
-def _waits_are_over(gpu: "Gpu", item: int, step: StepRow) -> bool:
-    context = gpu.contexts[item]
+def _waits_are_over(compute: Compute, item: int, step: StepRow) -> bool:
+    context = compute.contexts[item]
     for index in range(step.first_wait, step.end_wait):
-        wait = gpu.waits[index]
+        wait = compute.waits[index]
         number = wait.counter + context.repeat * wait.counter_stride
-        if gpu.counters[number].value < wait.level:
-            wait_for_counter(gpu, number, wait.level, item)
+        if compute.counters[number].value < wait.level:
+            wait_for_counter(compute, number, wait.level, item)
             context.parked = True
             break
     if context.parked != context.waits_for_counter:
         context.waits_for_counter = context.parked
         change = 1 if context.parked else -1
-        count_communication_wait(gpu.units[context.unit], change, gpu.wheel.now)
+        count_communication_wait(compute.units[context.unit], change, compute.wheel.now)
     return not context.parked
 
 
@@ -53,141 +48,141 @@ def _fits_window(unit: Unit, size_bytes: int) -> bool:
 
 
 @inline
-def _begin_repeat(gpu: "Gpu", context: Context) -> None:
+def _begin_repeat(compute: Compute, context: Context) -> None:
     stage = _stage(context, context.started)
     stage.step, stage.repeat = context.step, context.repeat
     stage.outstanding[LOADS] = stage.outstanding[STORES] = 0
     context.started += 1
     context.repeat += 1
-    if context.repeat == gpu.steps[context.step].repeat:
+    if context.repeat == compute.steps[context.step].repeat:
         context.step += 1
         context.repeat = 0
 
 
 @inline
-def _start(gpu: "Gpu", item: int) -> None:
-    context = gpu.contexts[item]
-    task, unit = gpu.tasks[context.task], gpu.units[context.unit]
+def _start(compute: Compute, item: int) -> None:
+    context = compute.contexts[item]
+    task, unit = compute.tasks[context.task], compute.units[context.unit]
     while context.step < task.end_step and context.started - context.retired < task.depth:
-        step = gpu.steps[context.step]
+        step = compute.steps[context.step]
         if context.parked or (step.sync and not _is_quiet(context)):
             return
-        if step.first_wait < step.end_wait and not _waits_are_over(gpu, item, step):
+        if step.first_wait < step.end_wait and not _waits_are_over(compute, item, step):
             return
         if unit.kind == UnitKind.COPY and step.store_bytes:
             if unit.window_waiters.head or not _fits_window(unit, step.store_bytes):
                 context.parked = True
-                push(gpu.context_lists, unit.window_waiters, item)
+                push(compute.context_lists, unit.window_waiters, item)
                 return
             unit.unsent_bytes += step.store_bytes
-        _begin_repeat(gpu, context)
+        _begin_repeat(compute, context)
 
 
 @kernel
-def free_window(gpu: "Gpu", batch: Batch) -> None:
+def free_window(compute: Compute, batch: Batch) -> None:
     """A copy engine has sent this batch, so the descriptors that wait may read on."""
-    unit = gpu.units[gpu.contexts[batch.context].unit]
+    unit = compute.units[compute.contexts[batch.context].unit]
     unit.unsent_bytes -= batch.size_bytes
     while unit.window_waiters.head:
-        context = gpu.contexts[unit.window_waiters.head]
-        size_bytes = gpu.steps[context.step].store_bytes
+        context = compute.contexts[unit.window_waiters.head]
+        size_bytes = compute.steps[context.step].store_bytes
         if not _fits_window(unit, size_bytes):
             return
         unit.unsent_bytes += size_bytes
         context.parked = False
-        _begin_repeat(gpu, context)
-        item = pop(gpu.context_lists, unit.window_waiters)
-        schedule(gpu.wheel, gpu.wheel.now, Happening.WAKE, item)
+        _begin_repeat(compute, context)
+        item = pop(compute.context_lists, unit.window_waiters)
+        schedule(compute.wheel, compute.wheel.now, Happening.WAKE, item)
 
 
 @inline
-def _issue(gpu: "Gpu", item: int, direction: int, end: int) -> None:
+def _issue(compute: Compute, item: int, direction: int, end: int) -> None:
     """Take the next repeat before `end` that has loads, or stores, to the unit's port."""
-    context = gpu.contexts[item]
+    context = compute.contexts[item]
     cursor = context.cursors[direction]
     while cursor.sequence < end and not cursor.at_port:
         stage = _stage(context, cursor.sequence)
-        first = gpu.steps[stage.step].first_access
-        if direction == STORES and stage.done_cycle > gpu.wheel.now:
+        first = compute.steps[stage.step].first_access
+        if direction == STORES and stage.done_cycle > compute.wheel.now:
             return
         if first[direction] < first[direction + 1]:
-            queue_at_port(gpu, item, direction, first[direction])
+            queue_at_port(compute, item, direction, first[direction])
         else:
             cursor.sequence += 1
 
 
 @inline
-def _compute(gpu: "Gpu", item: int) -> None:
-    context, now = gpu.contexts[item], gpu.wheel.now
+def _compute(compute: Compute, item: int) -> None:
+    context, now = compute.contexts[item], compute.wheel.now
     while context.computed < context.cursors[LOADS].sequence:
         stage = _stage(context, context.computed)
         if stage.outstanding[LOADS]:
             return
-        step, done = gpu.steps[stage.step], max(now, context.last_done_cycle)
+        step, done = compute.steps[stage.step], max(now, context.last_done_cycle)
         if step.flops:
-            unit = gpu.units[context.unit]
+            unit = compute.units[context.unit]
             account(unit, now)
-            count_flops(gpu, step.flops)
+            count_flops(compute.stages, step.flops)
             ticks = int(step.flops * unit.ticks_per_flop)
             unit.matrix_free_tick = max(unit.matrix_free_tick, now << TICK_BITS) + ticks
             done = max(done, cycle_after(unit.matrix_free_tick))
         stage.done_cycle = context.last_done_cycle = done + step.delay_cycles
         context.computed += 1
         if stage.done_cycle > now:
-            schedule(gpu.wheel, stage.done_cycle, Happening.WAKE, item)
+            schedule(compute.wheel, stage.done_cycle, Happening.WAKE, item)
 
 
 @kernel
-def _signal(gpu: "Gpu", step: StepRow) -> None:
+def _signal(compute: Compute, step: StepRow) -> None:
     for index in range(step.first_signal, step.end_signal):
-        signal = gpu.signals[index]
+        signal = compute.signals[index]
         if signal.peer == LOCAL:
-            raise_counter(gpu, signal.counter, signal.amount)
+            raise_counter(compute, signal.counter, signal.amount)
         else:
-            send_signal(gpu, signal.peer, signal.counter, signal.amount)
+            send_signal(compute.network, signal.peer, signal.counter, signal.amount)
     if step.control:
-        apply_control(gpu, step.control)
+        apply_control(compute.stages, step.control)
 
 
 @inline
-def _retire(gpu: "Gpu", context: Context) -> None:
+def _retire(compute: Compute, context: Context) -> None:
     while context.retired < context.cursors[STORES].sequence:
         stage = _stage(context, context.retired)
-        step = gpu.steps[stage.step]
+        step = compute.steps[stage.step]
         if step.fence and (stage.outstanding[STORES] or context.trailing_stores):
             return
         context.trailing_stores += stage.outstanding[STORES]
         context.retired += 1
-        gpu.repeats_done += 1
+        compute.repeats_done += 1
         if stage.repeat == step.repeat - 1:
-            _signal(gpu, step)
+            _signal(compute, step)
 
 
 @kernel
-def advance(gpu: "Gpu", item: int) -> None:
+def advance(compute: Compute, item: int) -> None:
     """Move a task on as far as it can go in one pass."""
-    context = gpu.contexts[item]
+    context = compute.contexts[item]
     if not context.running:
         return
-    _compute(gpu, item)
-    _issue(gpu, item, STORES, context.computed)
-    _retire(gpu, context)
-    _start(gpu, item)
-    _issue(gpu, item, LOADS, context.started)
+    _compute(compute, item)
+    _issue(compute, item, STORES, context.computed)
+    _retire(compute, context)
+    _start(compute, item)
+    _issue(compute, item, LOADS, context.started)
     if context.computed < context.cursors[LOADS].sequence:
         if not _stage(context, context.computed).outstanding[LOADS]:
-            schedule(gpu.wheel, gpu.wheel.now, Happening.WAKE, item)
-    elif context.step == gpu.tasks[context.task].end_step and _is_quiet(context):
-        end_task(gpu, item)
+            schedule(compute.wheel, compute.wheel.now, Happening.WAKE, item)
+    elif context.step == compute.tasks[context.task].end_step and _is_quiet(context):
+        end_task(compute, item)
 
 
 @inline
-def complete(gpu: "Gpu", batch: Batch) -> None:
+def complete(compute: Compute, batch: Batch) -> None:
     """A task's batch of loads has returned, or its batch of stores has landed."""
     item, direction = batch.context, int(batch.op != Op.READ)
-    context = gpu.contexts[item]
-    gpu.units[context.unit].ports[direction].credit_lines += batch.lines
-    kick(gpu, context.unit, direction)
+    context = compute.contexts[item]
+    compute.units[context.unit].ports[direction].credit_lines += batch.lines
+    kick(compute, context.unit, direction)
     if batch.sequence < context.retired:
         context.trailing_stores -= 1
         left = context.trailing_stores
@@ -196,4 +191,4 @@ def complete(gpu: "Gpu", batch: Batch) -> None:
         stage.outstanding[direction] -= 1
         left = stage.outstanding[direction]
     if not left:
-        advance(gpu, item)
+        advance(compute, item)

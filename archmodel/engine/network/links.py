@@ -1,16 +1,11 @@
 """Messages between GPUs. Data takes its turn on each wire; all else takes only the latency."""
 
-from typing import TYPE_CHECKING
-
-from archmodel.engine.batches import Batch, Role
+from archmodel.engine.core.batches import Batch, Role
+from archmodel.engine.core.lists import pop, push, take
+from archmodel.engine.core.wheel import TICK_BITS, Happening, cycle_after, schedule
 from archmodel.engine.jit import copy_struct, inline, kernel
-from archmodel.engine.lists import pop, push, take
-from archmodel.engine.topology import NO_PORT, Network, Wire
-from archmodel.engine.wheel import TICK_BITS, Happening, cycle_after, schedule
-from archmodel.plan.tables import EVERY_GPU, Op, TrafficClass, UnitKind
-
-if TYPE_CHECKING:
-    from archmodel.engine.state import Gpu
+from archmodel.engine.network.topology import NO_PORT, Network, Wire
+from archmodel.plan.tables import EVERY_GPU, Op, TrafficClass
 
 
 @inline
@@ -38,32 +33,31 @@ def _wire_ticks(network: Network, wire: Wire, batch: Batch) -> int:
 
 
 @kernel
-def _transmit(gpu: "Gpu", batch: Batch, destination: int) -> int:
+def _transmit(network: Network, batch: Batch, destination: int) -> int:
     """Put data on the first wire towards `destination`. Returns when its last byte has left."""
-    network = gpu.network
     route = network.routes[_route_to(network, destination)]
     wire = network.wires[route.wire]
     ticks, wire_bytes = _wire_ticks(network, wire, batch), _wire_bytes(network, batch)
-    wire.free_tick = max(wire.free_tick, gpu.wheel.now << TICK_BITS) + ticks
+    wire.free_tick = max(wire.free_tick, network.wheel.now << TICK_BITS) + ticks
     hop = route if destination == EVERY_GPU else network.routes[route.next_gpu]
     hop.wire_bytes += wire_bytes
     hop.busy_ticks += ticks
     network.wire_bytes += wire_bytes
-    if batch.sender == gpu.rank and not batch.overhead:
+    if batch.sender == network.rank and not batch.overhead:
         route.payload_bytes += batch.size_bytes
     return cycle_after(wire.free_tick)
 
 
 @kernel
-def _post(gpu: "Gpu", item: int, cycle: int) -> None:
+def _post(network: Network, item: int, cycle: int) -> None:
     """Hand a message that leaves in `cycle` to the next GPU on its way."""
-    batch = gpu.batches[item]
-    route = gpu.network.routes[batch.destination]
+    batch = network.batches.rows[item]
+    route = network.routes[batch.destination]
     if _carries_data(batch):
         batch.next_gpu, batch.ready_cycle = route.next_gpu, cycle + route.hop_cycles
     else:
         batch.next_gpu, batch.ready_cycle = batch.destination, cycle + route.path_cycles
-    push(gpu.batch_lists, gpu.network.outbox, item)
+    push(network.batches.lists, network.outbox, item)
 
 
 @kernel
@@ -78,101 +72,100 @@ def _mirrored_address(network: Network, address: int, destination: int) -> int:
 
 
 @kernel
-def launch(gpu: "Gpu", index: int) -> None:
+def launch(network: Network, index: int) -> None:
     """Send the first batch that waits on a route, if there are credits for it."""
-    network = gpu.network
     route = network.routes[index]
     if not route.waiting.head:
         return
-    batch = gpu.batches[route.waiting.head]
+    batch = network.batches.rows[route.waiting.head]
     if route.in_flight_bytes and route.in_flight_bytes + batch.size_bytes > route.credit_bytes:
         return
-    parent = pop(gpu.batch_lists, route.waiting)
+    parent = pop(network.batches.lists, route.waiting)
     route.in_flight_bytes += batch.size_bytes
     if route.waiting.head:
-        schedule(gpu.wheel, gpu.wheel.now, Happening.LAUNCH, index)
+        schedule(network.wheel, network.wheel.now, Happening.LAUNCH, index)
 
     batch.through_switch = batch.destination == EVERY_GPU
-    cycle = gpu.wheel.now
+    cycle = network.wheel.now
     if batch.op != Op.READ:
-        cycle = _transmit(gpu, batch, batch.destination)
-        if gpu.units[gpu.contexts[batch.context].unit].kind == UnitKind.COPY:
-            schedule(gpu.wheel, cycle, Happening.SENT, parent)
+        cycle = _transmit(network, batch, batch.destination)
+        if batch.copied:
+            schedule(network.wheel, cycle, Happening.SENT, parent)
     first = 0 if batch.through_switch else batch.destination
     batch.pending = network.gpus if batch.through_switch else 1
     for destination in range(first, first + batch.pending):
-        item = take(gpu.batch_lists)
-        request = gpu.batches[item]
+        item = take(network.batches.lists)
+        request = network.batches.rows[item]
         copy_struct(request, batch)
         request.role, request.parent, request.destination = Role.REQUEST, parent, destination
         request.traffic_class = TrafficClass.COMMUNICATION
         request.address = _mirrored_address(network, batch.address, destination)
-        _post(gpu, item, cycle)
+        _post(network, item, cycle)
 
 
 @inline
-def send(gpu: "Gpu", item: int) -> None:
-    index = _route_to(gpu.network, gpu.batches[item].destination)
-    push(gpu.batch_lists, gpu.network.routes[index].waiting, item)
-    launch(gpu, index)
+def send(network: Network, item: int) -> None:
+    index = _route_to(network, network.batches.rows[item].destination)
+    push(network.batches.lists, network.routes[index].waiting, item)
+    launch(network, index)
 
 
 @kernel
-def send_signal(gpu: "Gpu", peer: int, counter: int, amount: int) -> None:
-    first, end = (0, gpu.network.gpus) if peer == EVERY_GPU else (peer, peer + 1)
+def send_signal(network: Network, peer: int, counter: int, amount: int) -> None:
+    first, end = (0, network.gpus) if peer == EVERY_GPU else (peer, peer + 1)
     for destination in range(first, end):
-        item = take(gpu.batch_lists)
-        batch = gpu.batches[item]
-        batch.role, batch.sender, batch.destination = Role.SIGNAL, gpu.rank, destination
+        item = take(network.batches.lists)
+        batch = network.batches.rows[item]
+        batch.role, batch.sender, batch.destination = Role.SIGNAL, network.rank, destination
         batch.counter, batch.amount = counter, amount
-        _post(gpu, item, gpu.wheel.now)
+        _post(network, item, network.wheel.now)
 
 
 @kernel
-def reply(gpu: "Gpu", item: int) -> None:
-    batch, cycle = gpu.batches[item], gpu.wheel.now
-    batch.role, batch.destination, batch.sender = Role.REPLY, batch.sender, gpu.rank
+def reply(network: Network, item: int) -> None:
+    batch, cycle = network.batches.rows[item], network.wheel.now
+    batch.role, batch.destination, batch.sender = Role.REPLY, batch.sender, network.rank
     if batch.op == Op.READ:
-        cycle = _transmit(gpu, batch, EVERY_GPU if batch.through_switch else batch.destination)
-    _post(gpu, item, cycle)
+        cycle = _transmit(network, batch, EVERY_GPU if batch.through_switch else batch.destination)
+    _post(network, item, cycle)
 
 
 @kernel
-def arrive(gpu: "Gpu", item: int) -> bool:
+def arrive(network: Network, item: int) -> bool:
     """Forward a message, or queue it at its port. True if it can be delivered now."""
-    network, batch = gpu.network, gpu.batches[item]
-    if batch.destination != gpu.rank:
-        _post(gpu, item, _transmit(gpu, batch, batch.destination))
+    batch = network.batches.rows[item]
+    if batch.destination != network.rank:
+        _post(network, item, _transmit(network, batch, batch.destination))
         return False
     port = network.routes[batch.sender].port
     if port == NO_PORT or not _carries_data(batch):
         return True
-    if batch.role == Role.REPLY and gpu.batches[batch.parent].pending > 1:
+    if batch.role == Role.REPLY and network.batches.rows[batch.parent].pending > 1:
         return True  # the switch holds it, and sends only the sum down
     # Cut through: a free port has passed it on as it came.
     wire = network.wires[port]
     ticks = _wire_ticks(network, wire, batch)
-    wire.free_tick = max(wire.free_tick + ticks, gpu.wheel.now << TICK_BITS)
-    if cycle_after(wire.free_tick) > gpu.wheel.now:
-        schedule(gpu.wheel, cycle_after(wire.free_tick), Happening.DELIVER, item)
+    wire.free_tick = max(wire.free_tick + ticks, network.wheel.now << TICK_BITS)
+    if cycle_after(wire.free_tick) > network.wheel.now:
+        schedule(network.wheel, cycle_after(wire.free_tick), Happening.DELIVER, item)
         return False
     return True
 
 
 @kernel
-def return_credits(gpu: "Gpu", batch: Batch) -> None:
-    index = _route_to(gpu.network, batch.destination)
-    gpu.network.routes[index].in_flight_bytes -= batch.size_bytes
-    launch(gpu, index)
+def return_credits(network: Network, batch: Batch) -> None:
+    index = _route_to(network, batch.destination)
+    network.routes[index].in_flight_bytes -= batch.size_bytes
+    launch(network, index)
 
 
 @kernel
-def hand_over(gpu: "Gpu", message: Batch) -> None:
+def hand_over(network: Network, message: Batch) -> None:
     """Take in a message from another GPU's outbox. A mirror sees it from the receiver's rank."""
-    item = take(gpu.batch_lists)
-    batch = gpu.batches[item]
+    item = take(network.batches.lists)
+    batch = network.batches.rows[item]
     copy_struct(batch, message)
-    if gpu.network.mirrored:
-        batch.sender = (batch.sender - batch.next_gpu) % gpu.network.gpus
-        batch.destination = (batch.destination - batch.next_gpu) % gpu.network.gpus
-    schedule(gpu.wheel, batch.ready_cycle, Happening.ARRIVE, item)
+    if network.mirrored:
+        batch.sender = (batch.sender - batch.next_gpu) % network.gpus
+        batch.destination = (batch.destination - batch.next_gpu) % network.gpus
+    schedule(network.wheel, batch.ready_cycle, Happening.ARRIVE, item)

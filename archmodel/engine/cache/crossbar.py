@@ -1,17 +1,15 @@
 """Between the cache and the memory controllers, and between their two clocks."""
 
-from typing import TYPE_CHECKING
-
-from archmodel.engine.batches import describe
+from archmodel.engine.core.batches import Batch, describe
+from archmodel.engine.dram.address import make_address_map
 from archmodel.engine.dram.admission import new_request, submit
-from archmodel.engine.jit import Struct, inline, kernel
+from archmodel.engine.dram.state import Controllers
+from archmodel.engine.jit import Ref, Struct, inline, kernel
 from archmodel.machine.model import Machine
-
-if TYPE_CHECKING:
-    from archmodel.engine.state import Gpu
 
 
 class Crossbar(Struct):
+    dram: Ref[Controllers]
     request_cycles: int
     response_cycles: int
     dram_cycles_per_cycle: float
@@ -20,15 +18,21 @@ class Crossbar(Struct):
     request_bursts: int  # a line, or as much of it as lies side by side in one row
 
 
-def make_crossbar(machine: Machine, low_column_bits: int) -> Crossbar:
+def request_bursts(machine: Machine) -> int:
+    line_bursts = machine.cache.line_bytes // machine.dram.burst_bytes
+    return min(line_bursts, 1 << make_address_map(machine.dram).low_column_bits)
+
+
+def make_crossbar(machine: Machine, controllers: Controllers) -> Crossbar:
     cache, dram = machine.cache, machine.dram
     return Crossbar(
+        dram=controllers,
         request_cycles=cache.miss_cycles // 2,
         response_cycles=cache.miss_cycles - cache.miss_cycles // 2,
         dram_cycles_per_cycle=dram.clock_mhz / machine.compute.clock_mhz,
         cycles_per_dram_cycle=machine.compute.clock_mhz / dram.clock_mhz,
         line_shift=cache.line_bytes.bit_length() - 1,
-        request_bursts=min(cache.line_bytes // dram.burst_bytes, 1 << low_column_bits),
+        request_bursts=request_bursts(machine),
     )
 
 
@@ -51,7 +55,7 @@ def return_cycle(crossbar: Crossbar, dram_cycle: int) -> int:
 
 @kernel
 def request_line(
-    gpu: "Gpu",
+    crossbar: Crossbar,
     line: int,
     burst_mask: int,
     op: int,
@@ -61,7 +65,7 @@ def request_line(
     cycle: int,
 ) -> int:
     """Send some bursts of a line to DRAM. Returns how many notices `owner` will get."""
-    crossbar, dram = gpu.crossbar, gpu.dram
+    dram = crossbar.dram
     address, arrival, notices = line << crossbar.line_shift, arrival_cycle(crossbar, cycle), 0
     while burst_mask:
         part = burst_mask & ((1 << crossbar.request_bursts) - 1)
@@ -76,12 +80,12 @@ def request_line(
 
 
 @kernel
-def bypass_cache(gpu: "Gpu", owner: int) -> None:
+def bypass_cache(crossbar: Crossbar, batch: Batch, owner: int, cycle: int) -> None:
     """Send an uncached batch to DRAM."""
-    batch, dram = gpu.batches[owner], gpu.dram
+    dram = crossbar.dram
     shift = dram.layout.burst_shift
-    last_byte = (gpu.crossbar.request_bursts << shift) - 1
-    arrival = arrival_cycle(gpu.crossbar, gpu.wheel.now)
+    last_byte = (crossbar.request_bursts << shift) - 1
+    arrival = arrival_cycle(crossbar, cycle)
     for row in range(batch.rows):
         start = batch.address + row * batch.row_stride
         row_end = start + batch.row_bytes
@@ -93,7 +97,7 @@ def bypass_cache(gpu: "Gpu", owner: int) -> None:
             dram.requests[item].owner = owner
             if batch.watched:
                 dram.requests[item].watched = True
-                describe(gpu, batch, row, start, end, dram.payloads[item])
+                describe(dram.gpu, batch, row, start, end, dram.payloads[item])
             submit(dram, item, batch.traffic_class, arrival)
             batch.pending += 1
             start = end

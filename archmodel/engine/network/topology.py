@@ -3,9 +3,10 @@
 import math
 from typing import NamedTuple
 
-from archmodel.engine.jit import Arena, Rows, Struct
-from archmodel.engine.lists import Queue
-from archmodel.engine.wheel import TICK_BITS
+from archmodel.engine.core.batches import Batches
+from archmodel.engine.core.lists import Queue
+from archmodel.engine.core.wheel import TICK_BITS, Wheel
+from archmodel.engine.jit import Arena, Ref, Rows, Struct
 from archmodel.machine.model import Machine
 from archmodel.plan.model import Plan
 
@@ -40,6 +41,9 @@ class ChunkedBuffer(Struct):
 
 
 class Network(Struct):
+    wheel: Ref[Wheel]
+    batches: Ref[Batches]
+    rank: int
     gpus: int
     mirrored: bool
     routes: Rows[Route]  # by destination; the last leads into the switch itself
@@ -88,7 +92,7 @@ def shortest_latency_cycles(machine: Machine) -> int:
     return _cycles(machine, min(machine.link.latency_ns, machine.nodes.latency_ns))
 
 
-def make_network(arena: Arena, plan: Plan, rank: int) -> Network:
+def make_network(arena: Arena, plan: Plan, rank: int, batches: Batches) -> Network:
     machine, gpus = plan.machine, plan.gpus
     speed = machine.uneven.link_speed(rank)
     routes, wires = arena.rows(Route, gpus + 1), arena.rows(Wire, gpus + 4)
@@ -112,6 +116,9 @@ def make_network(arena: Arena, plan: Plan, rank: int) -> Network:
     chunked = [buffer for buffer in plan.buffers if buffer.chunk_bytes and plan.mirrored]
     switch_gb_per_s = machine.switch.reduce_gb_per_s
     return Network(
+        wheel=batches.wheel,
+        batches=batches,
+        rank=rank,
         gpus=gpus,
         mirrored=plan.mirrored,
         routes=routes,

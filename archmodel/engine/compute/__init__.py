@@ -1,0 +1,1 @@
+"""Compute units, copy engines and the host, and the tasks that run on them."""

@@ -1,0 +1,50 @@
+"""Counters, and the tasks and steps that wait for them."""
+
+from archmodel.engine.compute.state import Compute
+from archmodel.engine.core.lists import NEVER, pop, push
+from archmodel.engine.core.wheel import Happening, schedule
+from archmodel.engine.jit import inline, kernel
+
+
+@inline
+def ask_for_dispatch(compute: Compute) -> None:
+    if not compute.dispatch_scheduled:
+        compute.dispatch_scheduled = True
+        schedule(compute.wheel, compute.wheel.now, Happening.DISPATCH, 0)
+
+
+@kernel
+def wait_for_counter(compute: Compute, number: int, level: int, item: int) -> None:
+    counter, context = compute.counters[number], compute.contexts[item]
+    counter.lowest_level = min(counter.lowest_level, level) if counter.waiters.head else level
+    context.wait_counter = number
+    context.wait_level = level
+    push(compute.context_lists, counter.waiters, item)
+
+
+@kernel
+def raise_counter(compute: Compute, number: int, amount: int) -> None:
+    counter = compute.counters[number]
+    counter.value += amount
+    while counter.next_release < counter.end_release:
+        index = compute.releases[counter.next_release]
+        task = compute.tasks[index]
+        if task.after_level > counter.value:
+            break
+        counter.next_release += 1
+        task.released_cycle = compute.wheel.now
+        push(compute.task_lists, compute.pools[task.pool].ready, index + 1)
+        ask_for_dispatch(compute)
+
+    if counter.waiters.head and counter.value >= counter.lowest_level:
+        last, item = counter.waiters.tail, 0
+        counter.lowest_level = NEVER
+        while item != last:
+            item = pop(compute.context_lists, counter.waiters)
+            level = compute.contexts[item].wait_level
+            if level <= counter.value:
+                compute.contexts[item].parked = False
+                schedule(compute.wheel, compute.wheel.now, Happening.WAKE, item)
+            else:
+                counter.lowest_level = min(counter.lowest_level, level)
+                push(compute.context_lists, counter.waiters, item)

@@ -1,0 +1,114 @@
+"""The state of one GPU's units and of the tasks that they run."""
+
+import numpy as np
+
+from archmodel.engine.cache.lines import Cache
+from archmodel.engine.compute import program
+from archmodel.engine.compute.program import (
+    AccessRow,
+    Context,
+    PoolState,
+    SignalRow,
+    StepRow,
+    TaskRow,
+    WaitRow,
+)
+from archmodel.engine.compute.units import Unit, first_unit, make_units
+from archmodel.engine.core.batches import Batches
+from archmodel.engine.core.lists import Lists, Queue, make_lists
+from archmodel.engine.core.wheel import Wheel
+from archmodel.engine.jit import I32, Arena, Ref, Rows, Struct
+from archmodel.engine.network.topology import Network
+from archmodel.engine.stages import Stages
+from archmodel.plan.model import GpuPlan, Plan
+from archmodel.plan.tables import NONE, UnitKind
+
+
+class Counter(Struct):
+    value: int
+    next_release: I32  # its tasks in `gpu.releases`, by rising level
+    end_release: I32
+    waiters: Queue  # running tasks
+    lowest_level: int  # that any of them waits for
+
+
+class Compute(Struct):
+    wheel: Ref[Wheel]
+    batches: Ref[Batches]
+    cache: Ref[Cache]
+    network: Ref[Network]
+    stages: Ref[Stages]
+    rank: int
+    units: Rows[Unit]
+
+    tasks: Rows[TaskRow]
+    steps: Rows[StepRow]
+    accesses: Rows[AccessRow]
+    waits: Rows[WaitRow]
+    signals: Rows[SignalRow]
+    counters: Rows[Counter]  # the last one releases the tasks that wait for nothing
+    releases: Rows[I32]
+    pools: Rows[PoolState]
+    pool_order: Rows[I32]  # by falling priority
+    task_lists: Lists
+    contexts: Rows[Context]
+    context_lists: Lists
+    port_lists: Lists  # of 2 * context + direction
+
+    dispatch_scheduled: bool
+    dispatch_pass: int
+    tasks_left: int
+    repeats_done: int
+    last_end_cycle: int
+
+
+def _load_counters(arena: Arena, plan: Plan, part: GpuPlan, compute: Compute) -> None:
+    count, counter = len(plan.counters) + 1, part.tasks["after_counter"]
+    level = compute.tasks.array["after_level"]
+    counter = np.where((counter == NONE) | (level <= 0), count - 1, counter)
+    order = np.lexsort((np.maximum(level, 0), counter))
+    bounds = np.searchsorted(counter[order], np.arange(count + 1))
+    compute.releases = arena.holding(I32, order)
+    compute.counters = arena.table(Counter, next_release=bounds[:-1], end_release=bounds[1:])
+
+
+def _load_program(arena: Arena, plan: Plan, part: GpuPlan, compute: Compute) -> None:
+    machine, watching = plan.machine, len(compute.cache.crossbar.dram.logs.data) > 0
+    compute.tasks = program.load_tasks(arena, part)
+    compute.steps = program.load_steps(arena, plan, part)
+    compute.accesses = program.load_accesses(arena, plan, part, watching=watching)
+    compute.waits = program.copy_table(arena, WaitRow, part.waits)
+    compute.signals = program.copy_table(arena, SignalRow, part.signals)
+    compute.tasks_left = len(part.tasks)
+    compute.task_lists = make_lists(arena, len(part.tasks))
+    _load_counters(arena, plan, part, compute)
+    compute.pools = arena.records(
+        PoolState,
+        [(first_unit(machine, p.kind) + p.first, p.units, p.priority) for p in plan.pools],
+    )
+    priorities = np.array([pool.priority for pool in plan.pools])
+    compute.pool_order = arena.holding(I32, np.argsort(-priorities, kind="stable"))
+
+    kinds = np.array([pool.kind for pool in plan.pools], int)[part.tasks["pool"]]
+    units = compute.units.array
+    slots = int(units["capacity"][units["kind"] != UnitKind.HOST].sum())
+    contexts = min(len(part.tasks), slots + int((kinds == UnitKind.HOST).sum()))
+    compute.contexts = arena.rows(Context, contexts + 1)
+    compute.context_lists = make_lists(arena, contexts)
+    compute.port_lists = make_lists(arena, 2 * contexts + 1)
+
+
+def make_compute(
+    arena: Arena, plan: Plan, part: GpuPlan, cache: Cache, network: Network, stages: Stages
+) -> Compute:
+    compute = Compute(
+        wheel=cache.wheel,
+        batches=cache.batches,
+        cache=cache,
+        network=network,
+        stages=stages,
+        rank=part.rank,
+        units=make_units(arena, plan.machine, part.rank),
+    )
+    _load_program(arena, plan, part, compute)
+    return compute

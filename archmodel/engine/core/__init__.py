@@ -1,0 +1,1 @@
+"""What every unit is built from: the event queue, lists, batches and logs."""

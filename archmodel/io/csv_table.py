@@ -4,6 +4,7 @@ import csv
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -12,7 +13,12 @@ from archmodel.errors import InputError, warn
 from archmodel.io.paths import PathLike
 from archmodel.io.text import read_text
 
-_SEPARATORS = (",", ";", "\t", "|", " ")
+_SNIFFER = csv.Sniffer()
+_SNIFFER.preferred = ["\t", ";", "|", ",", " "]  # the later, the likelier within a heading
+_NOT_BETWEEN_HEADINGS = re.compile(
+    r""""[^"]*"|['"]|\([^()]*\)|(?<=[,;|])\s+|(?<!\s)\s++(?=[,;|])"""
+)
+_HEADER_CHARACTERS = 1 << 16
 _HEADER_SEARCH_LINES = 100
 _SPELLINGS = {  # of a number, by its decimal mark
     mark: re.compile(
@@ -89,11 +95,10 @@ def find_header(
     for number, line in enumerate(lines[:_HEADER_SEARCH_LINES], 1):
         if _is_comment(line):
             continue
-        for separator in _SEPARATORS:
-            try:
-                _, cells = next(_split([line], separator, "", 0))
-            except InputError:
-                continue
+        sample = _NOT_BETWEEN_HEADINGS.sub("", line[:_HEADER_CHARACTERS].strip())
+        with suppress(csv.Error, InputError):  # a title, or no table at all
+            separator = _SNIFFER.sniff(sample, "".join(_SNIFFER.preferred)).delimiter
+            _, cells = next(_split([line], separator, "", 0))
             names = [(aliases or {}).get(name, name) for name in map(column_name, cells)]
             if set(required) <= set(names):
                 return Header(number, separator, names)

@@ -1,11 +1,7 @@
 """The `archmodel` command. Each subcommand is a module here, imported when it is called."""
 
 import importlib
-import signal
-import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import click
@@ -53,7 +49,9 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings(), _kill_as_interrupt():
+        from archmodel.io.output import kill_as_interrupt
+
+        with warnings.catch_warnings(), kill_as_interrupt():
             warnings.simplefilter("default", ArchmodelWarning)
             warnings.showwarning = _show_warning
             try:
@@ -75,19 +73,6 @@ class _Commands(click.Group):
                 _fail(f"{place}{error.strerror or error}", EXIT_BAD_INPUT)
             except KeyboardInterrupt:
                 _fail("interrupted", EXIT_INTERRUPTED)
-
-
-@contextmanager
-def _kill_as_interrupt() -> Iterator[None]:
-    """`kill` then unwinds as Ctrl-C does, which removes unfinished outputs."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

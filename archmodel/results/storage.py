@@ -2,8 +2,6 @@
 
 import json
 import math
-from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
@@ -16,13 +14,14 @@ from archmodel import limits
 from archmodel.errors import InputError, check_version, place, require
 from archmodel.io import hdf5
 from archmodel.io.json_file import read_json
-from archmodel.io.output import atomic_output, atomic_text, check_writable
+from archmodel.io.output import atomic_text, check_writable
+from archmodel.results import table_files
 
 KIND = "result"
 VERSION = 1
 SUFFIXES = (".h5", ".hdf5", ".json", ".csv", ".parquet")
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_EMPTY_TABLES = "empty_tables"  # in JSON: the columns of each table that has no row to show them
 
 
 class Stored(NamedTuple):
@@ -43,10 +42,8 @@ def check_destination(path: Path) -> None:
 def write(stored: Stored, path: Path) -> list[Path]:
     check_destination(path)
     match path.suffix.lower():
-        case ".csv":
-            return _write_each(stored, path, _write_csv)
-        case ".parquet":
-            return _write_each(stored, path, _write_parquet)
+        case ".csv" | ".parquet":
+            return table_files.write(stored.tables, _plain(_header(stored)), path)
         case ".json":
             with atomic_text(path) as file:
                 file.write(to_json(stored) + "\n")
@@ -66,7 +63,13 @@ def read(path: Path) -> Stored:
         if not isinstance(header, dict) or header.pop("format", None) != f"archmodel-{KIND}":
             raise InputError("not an archmodel result: it has no provenance that says so")
         check_version(KIND, header.pop("format_version", None), VERSION)
-        return _stored({name: _frame(name, rows) for name, rows in document.items()}, header)
+        columns = header.pop(_EMPTY_TABLES, {})
+        if not isinstance(columns, dict):
+            raise InputError("its provenance is damaged")
+        tables = {
+            name: _frame(name, rows, columns.get(name, [])) for name, rows in document.items()
+        }
+        return _stored(tables, header)
 
 
 def _stored(tables: dict[str, pd.DataFrame], header: Any) -> Stored:
@@ -105,13 +108,17 @@ def _plain(value: Any) -> Any:
 def to_json(stored: Stored) -> str:
     header = {"format": f"archmodel-{KIND}", "format_version": VERSION} | _header(stored)
     rows = {name: frame.to_dict("records") for name, frame in stored.tables.items()}
+    if empty := {name: list(frame) for name, frame in stored.tables.items() if frame.empty}:
+        header[_EMPTY_TABLES] = empty
     return dumps({"provenance": header} | rows)
 
 
-def _frame(name: str, rows: Any) -> pd.DataFrame:
+def _frame(name: str, rows: Any, columns: Any) -> pd.DataFrame:
     if not (isinstance(rows, list) and all(isinstance(row, dict) for row in rows)):
         raise InputError(f"the table {name[:40]!r} must be a list of rows")
-    frame = pd.DataFrame(rows)
+    if not (isinstance(columns, list) and all(isinstance(column, str) for column in columns)):
+        raise InputError(f"the columns of the table {name[:40]!r} must be a list of names")
+    frame = pd.DataFrame(rows, columns=None if rows else list(dict.fromkeys(columns)))
     return frame.assign(**{column: np.nan for column in frame if frame[column].isna().all()})
 
 
@@ -164,38 +171,3 @@ def _read_column(dataset: h5py.Dataset) -> Any:
         return dataset[()]
     cells = [cell.decode(errors="replace") for cell in dataset[()].tolist()]
     return list(map(json.loads, cells)) if hdf5.attribute(dataset, "is_json") else cells
-
-
-# A file for each table
-
-
-def _write_each(
-    stored: Stored, path: Path, write_table: Callable[[pd.DataFrame, Path], None]
-) -> list[Path]:
-    """`run.csv` becomes `run.summary.csv` and so on; a lone table keeps the name as given."""
-    lone = len(stored.tables) == 1
-    files = {
-        name: path if lone else path.with_suffix(f".{name}{path.suffix}") for name in stored.tables
-    }
-    header = path.with_suffix(".provenance.json")
-    with ExitStack() as stack:  # none replaces an old file before all are written
-        for name, file in files.items():
-            write_table(stored.tables[name], stack.enter_context(atomic_output(file)))
-        stack.enter_context(atomic_text(header)).write(dumps(_header(stored), indent=2) + "\n")
-    return [*files.values(), header]
-
-
-def _write_csv(frame: pd.DataFrame, path: Path) -> None:
-    texts = {name: frame[name].map(_inert) for name in frame.select_dtypes(exclude="number")}
-    frame.assign(**texts).to_csv(path, index=False, lineterminator="\r\n", errors="replace")
-
-
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run such text as a formula; an apostrophe keeps it text."""
-    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{cell}" if is_formula else cell
-
-
-def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
-    mixed = [name for name in frame if pd.api.types.infer_dtype(frame[name]).startswith("mixed")]
-    frame.astype(dict.fromkeys(mixed, "string")).to_parquet(path, index=False)

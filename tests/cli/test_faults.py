@@ -22,7 +22,7 @@ ENDLESS = ["replay", "--gemm", "2048x2048x400000", "--commands", "log.csv", "--o
 PATIENCE_SECONDS = 300  # a first run compiles the engine
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_signal_in_mid_run_leaves_the_old_outputs(tmp_path, how):
     outputs = [tmp_path / "log.csv", tmp_path / "run.h5"]
     for path in outputs:
@@ -32,7 +32,10 @@ def test_a_signal_in_mid_run_leaves_the_old_outputs(tmp_path, how):
         cwd=tmp_path,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's & ignores it
+        # A shell's & ignores the first, and nohup the second.
+        preexec_fn=lambda: [
+            signal.signal(s, signal.SIG_DFL) for s in (signal.SIGINT, signal.SIGHUP)
+        ],
     ) as process:
         try:
             deadline = time.monotonic() + PATIENCE_SECONDS

@@ -1,6 +1,7 @@
 import csv
 import json
 import pickle
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -8,7 +9,10 @@ import pandas as pd
 import pytest
 
 from archmodel import InputError, Result, load
+from archmodel.errors import ArchmodelWarning
 from archmodel.results import provenance
+
+CASES = Path(__file__).parents[1] / "support" / "cases"
 
 
 @pytest.fixture
@@ -36,9 +40,12 @@ def test_a_saved_result_loads_as_it_was(result, tmp_path, name):
     assert (loaded.provenance, loaded.failures) == (result.provenance, result.failures)
 
 
-def test_an_empty_table_keeps_its_columns(result, tmp_path):
-    Result({"links": result.summary[:0]}).save(tmp_path / "run.h5")
-    assert list(load(tmp_path / "run.h5").links) == list(result.summary)
+@pytest.mark.parametrize("name", ["run.h5", "run.json"])
+def test_an_empty_table_keeps_its_columns(result, tmp_path, name):
+    Result({"links": result.summary[:0]}).save(tmp_path / name)
+    loaded = load(tmp_path / name)
+    assert (list(loaded.links), len(loaded.links)) == (list(result.summary), 0)
+    assert loaded.provenance == {}
 
 
 def test_json_is_strict(result):
@@ -68,6 +75,46 @@ def test_no_table_is_replaced_unless_all_can_be(result, tmp_path):
         result.save(tmp_path / "run.csv")
     assert (tmp_path / "run.summary.csv").read_text() == "old"
     assert len(list(tmp_path.iterdir())) == 2
+
+
+def names_in(folder):
+    return {path.name for path in folder.iterdir()}
+
+
+def test_a_heading_from_a_file_stays_text(cli):
+    assert cli("info", CASES / "formula.h5", "--out", "f.csv").exit_code == 0
+    with Path("f.summary.csv").open(newline="", encoding="utf-8") as file:
+        headings = next(csv.reader(file))
+    assert any(heading.startswith("'=") for heading in headings)
+    assert not any(heading.startswith("=") for heading in headings)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_smaller_set_removes_the_rest_of_the_earlier_one_and_nothing_else(
+    result, tmp_path, suffix
+):
+    (tmp_path / f"run.notes.{suffix}").write_text("mine")
+    result.save(tmp_path / f"run.{suffix}")
+    Result({"summary": result.summary}).save(tmp_path / f"run.{suffix}")
+    assert names_in(tmp_path) == {f"run.{suffix}", f"run.notes.{suffix}", "run.provenance.json"}
+
+
+def test_a_set_in_the_other_format_stays_and_is_still_known(result, tmp_path):
+    result.save(tmp_path / "run.csv")
+    lone = Result({"summary": result.summary})
+    lone.save(tmp_path / "run.parquet")
+    assert "run.grid.csv" in names_in(tmp_path)
+    lone.save(tmp_path / "run.csv")
+    assert names_in(tmp_path) == {"run.csv", "run.parquet", "run.provenance.json"}
+
+
+@pytest.mark.parametrize("changed", ["run.grid.csv", "run.provenance.json"])
+def test_a_table_that_may_not_be_ours_is_named_and_kept(result, tmp_path, changed):
+    result.save(tmp_path / "run.csv")
+    (tmp_path / changed).write_text("{}")
+    with pytest.warns(ArchmodelWarning, match=r"run\.grid\.csv: not part of the result"):
+        Result({"summary": result.summary, "other": result.grid}).save(tmp_path / "run.csv")
+    assert "run.grid.csv" in names_in(tmp_path)
 
 
 def test_a_newer_result_is_refused(result, tmp_path):

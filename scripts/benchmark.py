@@ -19,7 +19,7 @@ import archmodel
 from archmodel import engine
 from archmodel.schemes import build_plan, default_schemes
 from archmodel.studies.inputs import find_trace
-from archmodel.studies.simulate import available_cores
+from archmodel.studies.pool import available_cores
 from archmodel.trace.hdf5 import read_trace
 from archmodel.trace.model import ALL_REDUCE
 from archmodel.validation.dram import channel
@@ -89,7 +89,7 @@ def controller(peers: Peers, rounds: int) -> None:
 
 def whole_machine(peers: Peers, rounds: int) -> None:
     trace, machine = read_trace(find_trace(HEADLINE)), archmodel.load_machine()
-    plans = [build_plan(name, trace, machine, ALL_REDUCE) for name in default_schemes(ALL_REDUCE)]
+    plans = [build_plan(name, trace, machine, ALL_REDUCE) for name in default_schemes(True)]
 
     def rate(cores: int) -> float:
         clock = time.process_time if cores == 1 else time.perf_counter

@@ -5,6 +5,7 @@ from click.testing import CliRunner
 
 from archmodel.cli import main
 from archmodel.machine import load_machine
+from archmodel.schemes import SCHEMES
 
 TINY_CONFIG = Path(__file__).parent / "tiny.toml"
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
@@ -26,6 +27,15 @@ def samples():
     if not SAMPLES.is_dir():
         pytest.skip("there is no folder of outside samples")
     return SAMPLES
+
+
+@pytest.fixture(autouse=True)
+def only_built_in_schemes():
+    """An example may register a scheme of its own."""
+    built_in = dict(SCHEMES)
+    yield
+    SCHEMES.clear()
+    SCHEMES.update(built_in)
 
 
 @pytest.fixture

@@ -2,27 +2,16 @@
 
 import re
 import runpy
-import shlex
 from pathlib import Path
 
 import pytest
+from support.manual import BLOCK, PROGRAMS, commands_in, run_page
 
 from archmodel.cli import COMMANDS, main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXECUTED = [page for page in PAGES if "<!-- executed -->" in page.read_text().splitlines()]
-BLOCK = re.compile(r"(<!-- not run -->\s*)?^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
-FILE_NAME = re.compile(r"# ([\w-]+\.\w+)\n")
-PROGRAMS = ("archmodel", "scripts/run")
-
-
-def commands_in(text):
-    """The words of each command, and the exit status that its comment gives."""
-    for line in text.replace("\\\n", " ").splitlines():
-        if words := shlex.split(line.removeprefix("$ "), comments=True):
-            status = re.search(r"# exits (\d+)", line)
-            yield words, int(status[1]) if status else 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -45,20 +34,7 @@ def test_links_resolve(page):
 
 @pytest.mark.parametrize("page", EXECUTED, ids=lambda page: str(page.relative_to(ROOT)))
 def test_a_marked_page_runs(page, cli):
-    names = {"__name__": "__main__"}
-    for skipped, language, text in BLOCK.findall(page.read_text()):
-        if skipped:
-            continue
-        if file := FILE_NAME.match(text):
-            Path(file[1]).write_text(text)
-        elif language == "python":
-            Path("snippet.py").write_text(text)
-            names = runpy.run_path("snippet.py", names, "__main__")
-        elif language == "sh":
-            for (program, *arguments), status in commands_in(text):
-                assert program in PROGRAMS
-                run = cli(*arguments)
-                assert run.exit_code == status, run.output
+    run_page(page, cli)
 
 
 def test_the_generated_tables_are_current():

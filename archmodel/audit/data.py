@@ -73,7 +73,7 @@ class DataAudit:
             yield "mixed", wrong, "is a sum of different elements"
         if (wrong := (flags & flow.FILLED > 0) & (origins != self._origins(contents))).any():
             yield "misplaced", wrong, f"holds the data of {self._name(origins[wrong.argmax()])}"
-        if (wrong := flags & flow.CHANGED_AFTER_USE > 0).any():
+        if not contents.reused and (wrong := flags & flow.CHANGED_AFTER_USE > 0).any():
             yield "early", wrong, "was used in a computation before its last store landed"
 
     def _span(self, gpu: int, contents: Contents) -> slice:

@@ -7,19 +7,14 @@ from numpy.typing import NDArray
 
 from archmodel.audit import flow
 from archmodel.plan.model import GpuPlan, Plan
-from archmodel.plan.tables import Op, UnitKind
+from archmodel.plan.tables import NONE, Op, UnitKind
 
 
 def lay_out(plan: Plan) -> tuple[flow.CellMap, int]:
     """The layout, and the number of cells in it."""
     watched = [_touches_watched(plan, part) for part in plan.parts]
     cell_bytes = _cell_bytes(plan, watched)
-    rows, cells_per_gpu = [], 0
-    for buffer in plan.buffers:
-        first_cell = cells_per_gpu if buffer.watched else -1
-        rows.append((buffer.address, buffer.end, buffer.chunk_bytes, first_cell))
-        cells_per_gpu += buffer.watched * -(-buffer.size_bytes // cell_bytes)
-
+    rows, cells_per_gpu = _number_cells(plan, cell_bytes)
     first_role = np.cumsum([0, *(len(part.accesses) for part in plan.parts)])
     cell_count, roles = cells_per_gpu * len(plan.parts), []
     for index, part in enumerate(plan.parts):
@@ -39,6 +34,21 @@ def lay_out(plan: Plan) -> tuple[flow.CellMap, int]:
         first_role,
     )
     return layout, cell_count
+
+
+def _number_cells(plan: Plan, cell_bytes: int) -> tuple[list[tuple[int, ...]], int]:
+    """Each buffer's row, and the cells of one GPU. Buffers of different stages may share cells."""
+    rows: list[tuple[int, ...]] = []
+    cells = covered_end = 0  # `cells` reach up to that address
+    for buffer in sorted(plan.buffers, key=lambda buffer: buffer.address):
+        first_cell = -1
+        if buffer.watched:
+            first_cell = cells - max(covered_end - buffer.address, 0) // cell_bytes
+            count = -(-buffer.size_bytes // cell_bytes)
+            cells = max(cells, first_cell + count)
+            covered_end = max(covered_end, buffer.address + count * cell_bytes)
+        rows.append((buffer.address, buffer.end, buffer.chunk_bytes, first_cell))
+    return rows, cells
 
 
 def _touches_watched(plan: Plan, part: GpuPlan) -> NDArray[np.bool_]:
@@ -77,6 +87,10 @@ def _roles(
         roles[name] = accesses[name]
     for op, kind in ((Op.READ, flow.LOAD), (Op.WRITE, flow.WRITE), (Op.UPDATE, flow.UPDATE)):
         roles["kind"][watched & (accesses["op"] == op)] = kind
+    # A kernel's store makes data of its own, also outside the output that it declares.
+    plain = (accesses["origin"] == NONE) & (accesses["sums"] == 0)
+    made = plain & (part.tasks["in_kernel"][steps["task"]] > 0) & (accesses["op"] == Op.WRITE)
+    roles["origin"][made] = accesses["address"][made]
     roles["repeat_bytes"] = accesses["rows"] * accesses["row_bytes"]
     roles["repeats"] = steps["repeat"]
     roles["tracked"] = accesses["tile"] >= 0

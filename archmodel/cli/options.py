@@ -100,9 +100,10 @@ def output(function: Function) -> Function:
 schemes = click.option(
     "--scheme",
     "schemes",
-    metavar="NAME",
+    metavar="NAME|FILE.py",
     multiple=True,
-    help="How to overlap; repeatable, or `all`.  [default: serial, t3, t3-mca]",
+    help="How to overlap; repeatable, or `all`. 'NAME[KEY=VALUE;KEY=VALUE]' changes keys for that "
+    "column alone.  [default: serial, t3, t3-mca]",
 )
 all_gpus = click.option("--all-gpus", is_flag=True, help="Simulate every GPU, not a mirrored one.")
 audit = click.option(

@@ -40,7 +40,10 @@ def _workload_line(origin: Mapping[str, Any]) -> str:
     kernels = f"{trace['kernels']} kernel{'s' * (trace['kernels'] > 1)}"
     work = f"GEMM {trace['gemms'][0]}" if len(trace["gemms"]) == 1 else kernels
     if options["collective"] != "none":
+        count = options.get("collectives", 1)
         beside = "an independent " if options["independent"] else "one " * (trace["kernels"] > 1)
+        if count > 1:
+            beside = f"{count} {'independent ' * options['independent']}collectives: "
         work += f"; {beside}{options['collective']} on {options['gpus']} GPUs"
     return f"{trace['path']}\n{work}" if trace["path"] else work
 

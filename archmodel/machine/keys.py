@@ -1,15 +1,18 @@
 """The dotted keys of a config, and their values as people type them."""
 
+import os
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from operator import attrgetter
 from typing import Any, get_args
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from archmodel.errors import InputError, did_you_mean
+from archmodel.io.scripts import is_script
 from archmodel.machine.model import Machine
 
 POLICY_KEYS = ("arbiter.policy",)  # each names a built-in policy, or a user's Python file
@@ -51,6 +54,18 @@ def nested(values: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return tables
 
 
+def policies_of(machine: Machine) -> dict[str, str]:
+    return {key: attrgetter(key)(machine) for key in POLICY_KEYS}
+
+
+def with_policy_files(values: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    """These dotted keys, with `change` applied to each policy file that they name."""
+    return {
+        key: change(os.fspath(value)) if key in POLICY_KEYS and is_script(value) else value
+        for key, value in values.items()
+    }
+
+
 def field_of(key: str) -> FieldInfo:
     keys = config_keys()
     if key in keys:
@@ -72,11 +87,18 @@ def normalise(field: FieldInfo, value: Any, *, typed: bool) -> Any:
         if word == "none" and type(None) in forms:
             return None
         if not typed and str not in forms:
-            with suppress(ValueError, RecursionError):
-                value = tomllib.loads(f"value = {word}")["value"]
+            value = typed_value(value)
     if isinstance(value, bool) and bool not in forms:
         raise InputError("should not be true or false")
     return value.item() if hasattr(value, "item") else value  # NumPy's scalars
+
+
+def typed_value(value: Any) -> Any:
+    """Text as TOML reads it, where it can."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            return tomllib.loads(f"value = {value.strip().lower()}")["value"]
+    return value.item() if hasattr(value, "item") else value
 
 
 def _forms(annotation: Any) -> Iterator[Any]:

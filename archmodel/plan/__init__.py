@@ -1,7 +1,7 @@
 """The plan that the engine runs, and its builder."""
 
 from archmodel.plan.builder import GpuBuilder, PlanBuilder, TaskBuilder
-from archmodel.plan.model import Buffer, Contents, GpuPlan, Plan
+from archmodel.plan.model import Buffer, Contents, GpuPlan, Plan, StageLabel
 from archmodel.plan.tables import (
     EVERY_GPU,
     LOCAL,
@@ -31,6 +31,7 @@ __all__ = [
     "Plan",
     "PlanBuilder",
     "Signal",
+    "StageLabel",
     "TaskBuilder",
     "Tile",
     "TrafficClass",

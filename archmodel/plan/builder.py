@@ -10,7 +10,7 @@ from archmodel import limits
 from archmodel.errors import InputError
 from archmodel.machine.model import Machine
 from archmodel.plan import tables
-from archmodel.plan.model import Buffer, Contents, GpuPlan, Plan
+from archmodel.plan.model import Buffer, Contents, GpuPlan, Plan, StageLabel
 from archmodel.plan.tables import (
     LOCAL,
     NONE,
@@ -162,6 +162,10 @@ class GpuBuilder:
     def _host_task(self, after: Wait | None, done: int, phase: str) -> TaskBuilder:
         return self.task(self.plan.pool(UnitKind.HOST), "host", phase=phase, after=after, done=done)
 
+    @property
+    def tiles(self) -> int:
+        return self._tiles.count
+
     def tile(self, tile: Tile) -> int:
         """Have the tracker count a tile. Returns the number that stores to it carry."""
         return self._tiles.append(tile)
@@ -224,6 +228,8 @@ class PlanBuilder:
         self.gpus = gpus
         self.policy = policy
         self.stage = 0  # of the tasks that are added now
+        self.remarks: list[str] = []
+        self._stages: list[StageLabel] = []
         self.mirrored = symmetric and gpus > 1 and machine.is_symmetric(gpus)
         self.parts: Sequence[GpuBuilder] = [
             GpuBuilder(self, rank) for rank in range(1 if self.mirrored else gpus)
@@ -234,6 +240,21 @@ class PlanBuilder:
         self._sources = {"tracker": 0}  # the engine's own traffic
         self._phases: dict[str, int] = {}
         self._counters: dict[Hashable, int] = {}
+
+    def begin_stage(self, label: StageLabel) -> None:
+        """Each stage has its own names for buffers and counters."""
+        self.stage = len(self._stages)
+        self._stages.append(label)
+
+    @property
+    def buffers(self) -> Iterable[Buffer]:
+        return self._buffers.values()
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        """It changes with anything that is added."""
+        rows = (rows for gpu in self.parts for rows in (gpu._tasks, gpu._steps, gpu._tiles))
+        return len(self._buffers), *(each.count for each in rows)
 
     def reserve(self, end_address: int) -> None:
         """Keep later buffers above this address."""
@@ -249,7 +270,8 @@ class PlanBuilder:
         chunk_bytes: int = 0,
         watched: bool = False,
     ) -> Buffer:
-        """The buffer of this name, placed at its first mention. Buffers must not overlap."""
+        """The buffer of this name, placed at its first mention. A stage's must not overlap."""
+        name = f"{name} of stage {self.stage}" if self.stage else name
         if name not in self._buffers:
             start = self._free_address if address is None else address
             self._buffers[name] = Buffer(name, start, size_bytes, chunk_bytes, watched)
@@ -261,6 +283,7 @@ class PlanBuilder:
 
         With `count`, the first of that many consecutive ones.
         """
+        name = (f"stage {self.stage}", name) if self.stage else name
         first = _number(self._counters, name)
         for index in range(1, count):
             _number(self._counters, (name, index))
@@ -304,6 +327,8 @@ class PlanBuilder:
             tuple(self._phases),
             tuple(self._counters),
             self.policy,
+            tuple(self._stages),
+            tuple(self.remarks),
         )
 
 

@@ -33,6 +33,12 @@ class Contents(NamedTuple):
     size_bytes: int
     ranks: tuple[int, ...]
     origin: int
+    reused: bool = False  # an earlier stage has computed with what they held before
+
+
+class StageLabel(NamedTuple):
+    kernel: str
+    collective: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,3 +68,5 @@ class Plan:
     phases: tuple[str, ...]  # labels of tasks
     counters: tuple[object, ...]  # their names, for the stall report
     policy: str  # the scheme's arbiter, unless `arbiter.policy` names another
+    stages: tuple[StageLabel, ...] = ()  # by the tasks' `stage`; empty if it came from no trace
+    remarks: tuple[str, ...] = ()  # what the user should know of how the scheme went about it

@@ -1,6 +1,7 @@
 """A baseline: a run's options and numbers, as a JSON file that diffs well."""
 
 import math
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from archmodel.errors import InputError, check_version, place
 from archmodel.io.json_file import read_json
 from archmodel.io.output import atomic_text
-from archmodel.machine.keys import flatten
+from archmodel.machine.keys import flatten, with_policy_files
 from archmodel.results.result import Result
 from archmodel.results.storage import dumps
 from archmodel.results.tables import TRAFFIC_COLUMNS
@@ -53,6 +54,7 @@ class Baseline(BaseModel):
     archmodel: str
     trace_hash: str
     config: dict[str, Any]
+    plug_ins: dict[str, str] = {}  # the hash of each user's scheme and policy
 
 
 class Difference(NamedTuple):
@@ -71,7 +73,8 @@ def record(result: Result, options: Options, time_tolerance: float) -> Baseline:
         metrics=dict(_metrics(result)),
         archmodel=result.provenance["version"],
         trace_hash=result.provenance["trace"]["hash"],
-        config=dict(flatten(result.provenance["config"])),
+        config=with_policy_files(dict(flatten(result.provenance["config"])), os.path.basename),
+        plug_ins=result.provenance["plug_ins"],
     )
 
 
@@ -93,8 +96,13 @@ def _metrics(result: Result) -> Iterator[tuple[str, Any]]:
 
 def compare(old: Baseline, new: Baseline) -> Iterator[Difference]:
     """Counts must be equal and times close. What either side lacks is NaN, which never passes."""
-    for name in old.metrics | new.metrics:
-        scheme, _, metric = name.partition(".")
+    names = old.metrics | new.metrics
+    # A scheme's label may hold dots, and may begin with another's.
+    labels = {name.removesuffix(".time_us") for name in names if name.endswith(".time_us")}
+    schemes = [*sorted(labels, key=len, reverse=True), *(name.partition(".")[0] for name in names)]
+    for name in names:
+        scheme = next((each for each in schemes if name.startswith(f"{each}.")), name)
+        metric = name[len(scheme) + 1 :]
         before, after = (_number(side.metrics.get(name)) for side in (old, new))
         change = (after - before) / before if before else after and math.inf * after
         tolerance = new.time_tolerance if metric in _TIMES else 0
@@ -108,6 +116,11 @@ def _number(value: float | None) -> float:
 def cause(old: Baseline, new: Baseline) -> str:
     """Why the numbers differ, as far as the two records tell."""
     causes = ["the trace changed"] if old.trace_hash != new.trace_hash else []
+    causes += [
+        f"{name} changed"
+        for name, digest in new.plug_ins.items()
+        if old.plug_ins.get(name, digest) != digest
+    ]
     keys = [
         f"{key}: {old.config[key]} -> {value}"
         for key, value in new.config.items()

@@ -19,19 +19,23 @@ def add_overlap_columns(result: Result, gemm_alone_us: float, *, independent: bo
     # The ideals are formulas on serial's times, as in the T3 paper, and not bounds: a scheme that
     # also removes work can pass them.
     serial_us = summary.set_index("scheme")["time_us"].get(REFERENCE_SCHEME, math.nan)
-    first_us, whole_us = _communication_us(result.tasks)
+    serial = result.tasks[result.tasks["scheme"] == REFERENCE_SCHEME]
+    first_us = whole_us = 0.0
+    for _, tasks in serial[serial["kind"] != "host"].groupby("stage"):
+        hidden_us = _hidden_us(tasks)
+        first_us, whole_us = first_us + hidden_us[0], whole_us + hidden_us[1]
     bounds["gemm_alone_us"] = alone_us
-    bounds["ideal_us"] = serial_us - min(alone_us, whole_us if independent else first_us)
-    bounds["full_overlap_us"] = serial_us - min(alone_us, whole_us)
+    bounds["ideal_us"] = serial_us - (whole_us if independent else first_us)
+    bounds["full_overlap_us"] = serial_us - whole_us
 
 
-def _communication_us(tasks: pd.DataFrame) -> tuple[float, float]:
-    """The lengths of serial's first collective phase and of them all, on the last GPU to join."""
-    serial = tasks[tasks["scheme"] == REFERENCE_SCHEME]
-    own = serial[~serial["source"].isin(WORKLOAD_SOURCES) & (serial["kind"] != "host")]
+def _hidden_us(tasks: pd.DataFrame) -> tuple[float, float]:
+    """How much of its collective's first phase, and of all phases, a stage's kernel could hide."""
+    in_kernel = tasks["source"].isin(WORKLOAD_SOURCES)
+    kernel, own = tasks[in_kernel].groupby("gpu"), tasks[~in_kernel]
     if own.empty:
         return 0.0, 0.0
-    own = own[own["gpu"] == own.groupby("gpu")["start_us"].min().idxmax()]
-    start_us = own["start_us"].min()
-    ends_us = own.groupby("phase")["end_us"].max()
-    return ends_us.min() - start_us, ends_us.max() - start_us
+    kernel_us = (kernel["end_us"].max() - kernel["start_us"].min()).max()
+    own = own[own["gpu"] == own.groupby("gpu")["start_us"].min().idxmax()]  # the last to join
+    lengths_us = own.groupby("phase")["end_us"].max() - own["start_us"].min()
+    return min(kernel_us, lengths_us.min()), min(kernel_us, lengths_us.max())

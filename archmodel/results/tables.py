@@ -1,6 +1,7 @@
 """From what the engine has counted to tidy tables. The manual describes every column."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from archmodel.machine import Machine
 from archmodel.plan import GpuPlan, Op, Plan, UnitKind
 from archmodel.plan.outcome import GpuOutcome, Outcome
 from archmodel.results.bounds import bounds_of
+from archmodel.trace.model import ALL_GATHER, NO_COLLECTIVE
 
 REFERENCE_SCHEME = "serial"
 GEMM_SOURCE = "gemm"
@@ -71,17 +73,34 @@ def _mean(counts: Sequence[Any]) -> int | float:
 
 
 def gemm_us(run: Run) -> float:
-    """From the first workgroup's start to the last one's end, on the GPU that takes longest."""
+    """From the first workgroup's start to the last one's end, on the GPU that takes longest.
+
+    A collective between two kernels ends one such span, and the spans are added up.
+    """
     if not run.plan:
         return 0.0
-    spans = [0.0]
+    kinds = [stage.collective for stage in run.plan.stages]
+    breaks = [
+        later == ALL_GATHER or earlier not in (ALL_GATHER, NO_COLLECTIVE)
+        for earlier, later in pairwise(kinds)
+    ]
+    span_of_stage, totals_us = np.cumsum([0, *breaks]), [0.0]
     for gpu in run.outcome.gpus:
         tasks = _part(run, gpu).tasks
         own = np.isin(run.plan.sources, WORKLOAD_SOURCES)[tasks["source"]]
         own &= np.array([pool.kind == UnitKind.COMPUTE for pool in run.plan.pools])[tasks["pool"]]
-        if own.any():
-            spans.append(float(gpu.tasks["end_us"][own].max() - gpu.tasks["start_us"][own].min()))
-    return max(spans)
+        _, starts_us, ends_us = _spans(gpu, own, span_of_stage[tasks["stage"]])
+        totals_us.append(float((ends_us - starts_us).sum()))
+    return max(totals_us)
+
+
+def _spans(gpu: GpuOutcome, chosen: Any, groups: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The groups that the chosen tasks belong to, and when each starts and ends."""
+    found, row_of_task = np.unique(groups[chosen], return_inverse=True)
+    starts_us, ends_us = np.full(len(found), np.inf), np.zeros(len(found))
+    np.minimum.at(starts_us, row_of_task, gpu.tasks["start_us"][chosen])
+    np.maximum.at(ends_us, row_of_task, gpu.tasks["end_us"][chosen])
+    return found, starts_us, ends_us
 
 
 def _by_gpu(
@@ -151,23 +170,20 @@ def _tasks(run: Run, gpu: GpuOutcome) -> Columns:
         "source": _labels(run.plan.sources, tasks["source"]),
         "kind": _labels(kinds, tasks["pool"]),
         **{name: gpu.tasks[name] for name in ("unit", "released_us", "start_us", "end_us")},
+        "stage": tasks["stage"],
     }
 
 
 def _phases(run: Run, gpu: GpuOutcome) -> Columns:
     assert run.plan
-    phases, row_of_task, counts = np.unique(
-        _part(run, gpu).tasks["phase"], return_inverse=True, return_counts=True
-    )
-    starts_us, ends_us = np.full(len(phases), np.inf), np.zeros(len(phases))
-    np.minimum.at(starts_us, row_of_task, gpu.tasks["start_us"])
-    np.maximum.at(ends_us, row_of_task, gpu.tasks["end_us"])
+    of_task = _part(run, gpu).tasks["phase"]
+    phases, starts_us, ends_us = _spans(gpu, slice(None), of_task)
     order = np.argsort(starts_us, kind="stable")
     return {
         "phase": _labels(run.plan.phases, phases[order]),
         "start_us": starts_us[order],
         "end_us": ends_us[order],
-        "tasks": counts[order],
+        "tasks": np.bincount(of_task)[phases[order]],
     }
 
 

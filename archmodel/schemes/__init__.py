@@ -1,65 +1,55 @@
-"""The schemes: each turns a job, a kernel and its collective, into a plan for the one engine."""
+"""The schemes: each adds a stage, a kernel and its collective, to a plan for the one engine."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-
-from archmodel.collectives.program import Program
-from archmodel.errors import InputError, NotApplicableError, did_you_mean
+from archmodel.errors import InputError, NotApplicableError, place
 from archmodel.machine.model import Machine
-from archmodel.plan import Plan
-from archmodel.schemes import chunked, copy_engine, cu_split, fused, in_switch, mc2, serial, t3
-from archmodel.schemes.job import NO_COLLECTIVE, Job
-from archmodel.trace.model import Trace
+from archmodel.plan import LOCAL, Plan
+from archmodel.plan.checks import check_plan
+from archmodel.schemes.driver import Driver
+from archmodel.schemes.registry import SCHEMES, SERIAL, default_schemes, scheme_named
+from archmodel.schemes.scheme import Scheme, UserScheme
+from archmodel.schemes.stages import Collective, stages_of
+from archmodel.schemes.variants import Variant, select_schemes
+from archmodel.trace.model import NO_COLLECTIVE, Trace
 
-__all__ = ["EVERY_SCHEME", "SCHEMES", "build_plan", "default_schemes", "scheme_names"]
-
-SCHEMES: dict[str, Callable[[Job], Plan]] = {
-    "serial": serial.plan,
-    "t3": partial(t3.plan, policy="round-robin"),
-    "t3-mca": partial(t3.plan, policy="threshold"),
-    "t3-adaptive": partial(t3.plan, policy="adaptive"),
-    "chunked": chunked.plan,
-    "cu-split": cu_split.plan,
-    "copy-engine": copy_engine.plan,
-    "fused": fused.plan,
-    "mc2": mc2.plan,
-    "in-switch": in_switch.plan,
-}
-EVERY_SCHEME = "all"
-
-
-def scheme_names(schemes: str | Sequence[str] | None) -> list[str]:
-    """Known names in lower case, each once. A text may list several, with commas."""
-    texts = [schemes] if isinstance(schemes, str) else schemes or []
-    names = [name.strip().lower() for text in texts for name in text.split(",")]
-    for name in names:
-        if name not in (*SCHEMES, EVERY_SCHEME):
-            hint = did_you_mean(name, (*SCHEMES, EVERY_SCHEME))
-            raise InputError(f"unknown scheme {name!r}{hint}")
-    return list(dict.fromkeys(names))
-
-
-def default_schemes(collective: str | Program, independent: bool = False) -> tuple[str, ...]:
-    if collective == NO_COLLECTIVE:
-        return ("serial",)
-    return ("serial", "chunked", "copy-engine") if independent else ("serial", "t3", "t3-mca")
+__all__ = ["SCHEMES", "SERIAL", "Variant", "build_plan", "default_schemes", "select_schemes"]
 
 
 def build_plan(
-    name: str,
+    scheme: str | Scheme,
     trace: Trace,
     machine: Machine,
-    collective: str | Program,
+    collective: Collective | None = None,
     *,
     all_gpus: bool = False,
     independent: bool = False,
 ) -> Plan:
-    """Raises NotApplicableError if the scheme cannot run this job on this machine."""
-    if name not in SCHEMES:
-        raise InputError(f"unknown scheme {name}{did_you_mean(name, SCHEMES)}")
-    job = Job(trace, machine, collective, all_gpus, independent)
-    if collective != NO_COLLECTIVE:
-        return SCHEMES[name](job)
-    if name != "serial":
+    """The trace under a scheme, with `collective` or else with those that its kernels name.
+
+    Raises NotApplicableError if the scheme can overlap none of them on this machine.
+    """
+    scheme = scheme_named(scheme) if isinstance(scheme, str) else scheme
+    stages = stages_of(trace, collective)
+    driver = Driver(trace, stages, machine, all_gpus=all_gpus, independent=independent)
+    if not driver.communicating and scheme != SCHEMES[SERIAL]:
         raise NotApplicableError("there is no collective to overlap")
-    return serial.kernels_alone(job)
+    plan = driver.plan(scheme)
+    if isinstance(scheme, UserScheme):
+        with place(scheme.lower.path):
+            check_plan(plan)
+            _check_nothing_is_left_out(plan)
+    return plan
+
+
+def _check_nothing_is_left_out(plan: Plan) -> None:
+    """A scheme that forgets its work would look fast. Only the audit finds a part that is lost."""
+    tasks = plan.parts[0].tasks
+    launched = set(tasks["stage"][tasks["in_kernel"] > 0].tolist())
+    sent = set()
+    for part in plan.parts:
+        steps = part.accesses["step"][part.accesses["peer"] != LOCAL]
+        sent.update(part.tasks["stage"][part.steps["task"][steps]].tolist())
+    for number, (kernel, collective) in enumerate(plan.stages):
+        if number not in launched:
+            raise InputError(f"the scheme launches no workgroup of {kernel}")
+        if collective != NO_COLLECTIVE and number not in sent:
+            raise InputError(f"the scheme sends nothing for the {collective} of {kernel}")

@@ -1,11 +1,11 @@
 """Several launches of the GEMM, each with a collective kernel on a second stream."""
 
-from archmodel.plan import Plan
 from archmodel.schemes.draft import Draft
-from archmodel.schemes.job import Job
-from archmodel.schemes.pieces import equal_pieces, pipeline
+from archmodel.schemes.job import Job, Waits
+from archmodel.schemes.lowering.pipeline import pipeline
+from archmodel.schemes.pieces import equal_pieces
 
 
-def plan(job: Job) -> Plan:
+def scheme(job: Job) -> Waits:
     pieces = equal_pieces(job, job.machine.chunked.chunks)
     return pipeline(Draft(job, pieces), relaunch=True)

@@ -5,18 +5,19 @@ from functools import cache
 from archmodel.collectives.program import Program
 from archmodel.errors import NotApplicableError
 from archmodel.machine.collective import for_gpus
-from archmodel.plan import Plan, UnitKind
+from archmodel.plan import UnitKind
 from archmodel.schemes.draft import Draft
-from archmodel.schemes.job import Job
+from archmodel.schemes.job import Job, Waits
 from archmodel.schemes.lowering.pilots import collective_us, kernel_us
-from archmodel.schemes.pieces import equal_pieces, pipeline
+from archmodel.schemes.lowering.pipeline import pipeline
+from archmodel.schemes.pieces import equal_pieces
 from archmodel.workloads.tables import ceil_div
 
 FEWEST_PIECES = 2  # that overlap at all
 CLEAR_GAIN = 0.05  # less is within the error of the estimate that chooses the pieces
 
 
-def plan(job: Job) -> Plan:
+def scheme(job: Job) -> Waits:
     machine, compute = job.machine, job.machine.compute
     channels = for_gpus(machine.collective.channels, job.gpus)
     reserved = machine.cu_split.units or min(ceil_div(compute.units, 5), channels)

@@ -2,13 +2,13 @@
 compute units add it. Before a GEMM, the host queues one copy for each shard, and workgroups watch
 its flag."""
 
-from archmodel.plan import Plan, UnitKind
-from archmodel.schemes.job import Job
+from archmodel.plan import UnitKind
+from archmodel.schemes.job import Job, Waits
 from archmodel.schemes.lowering.address_map import Mechanism
 from archmodel.schemes.lowering.stream import Stream
 
 
-def plan(job: Job) -> Plan:
+def scheme(job: Job) -> Waits:
     machine = job.machine
     mechanism = Mechanism(
         tracked=False,

@@ -1,70 +1,81 @@
 """What a scheme is asked to run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 from archmodel.collectives.chunks import chunk_size
 from archmodel.collectives.program import Program
 from archmodel.collectives.runtime import IN_SWITCH, algorithm_for
 from archmodel.collectives.verifier import verify
 from archmodel.errors import (
-    InputError,
     NotApplicableError,
     StallError,
     WrongProgramError,
-    did_you_mean,
 )
 from archmodel.machine.model import Machine
+from archmodel.plan import PlanBuilder, Wait
+from archmodel.schemes.stages import Collective, Stage
 from archmodel.trace.model import (
-    ALL_GATHER,
     ALL_REDUCE,
-    COLLECTIVES,
-    NO_COLLECTIVE,
-    REDUCE_SCATTER,
     Extent,
     Kernel,
     Trace,
 )
 
+Waits = Sequence[Wait | None]  # one for each simulated GPU
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Job:
-    """A trace and one collective: an all-gather that fills the first input, or else a collective
-    on the last output. An `independent` one moves as many bytes, but in a buffer of its own."""
+    """One stage, and the plan that it is to be added to once `start` holds.
+
+    An `independent` collective moves as many bytes as its kernel's operand, but in a buffer of its
+    own.
+    """
 
     trace: Trace
-    machine: Machine
-    collective: str | Program
-    all_gpus: bool = False
+    stage: Stage
+    plan: PlanBuilder
+    start: Waits
     independent: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.collective, Program):
             self.collective.require_gpus(self.gpus)
             require_sound(self.collective, chunk_bytes=1)
-        elif self.collective not in COLLECTIVES:
-            hint = did_you_mean(self.collective, COLLECTIVES)
-            raise InputError(f"unknown collective {self.collective}{hint}")
-        if self.kind != NO_COLLECTIVE and self.gpus < 2:
-            raise InputError(f"{self.trace.name}: {self.kind} needs at least 2 GPUs")
+
+    @property
+    def machine(self) -> Machine:
+        return self.plan.machine
 
     @property
     def gpus(self) -> int:
-        return self.trace.gpus
+        return self.plan.gpus
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.stage.kernel
+
+    @property
+    def collective(self) -> Collective:
+        return self.stage.collective
 
     @property
     def kind(self) -> str:
-        collective = self.collective
-        return collective.collective if isinstance(collective, Program) else collective
+        return self.stage.kind
 
     @property
     def gathers(self) -> bool:
-        """Whether the collective comes before the kernel."""
-        return self.kind == ALL_GATHER
+        return self.stage.gathers
 
     @property
     def reduces(self) -> bool:
-        return self.kind in (ALL_REDUCE, REDUCE_SCATTER)
+        return self.stage.reduces
+
+    @property
+    def extent(self) -> Extent:
+        return self.stage.extent
 
     @property
     def in_place(self) -> bool:
@@ -72,29 +83,6 @@ class Job:
         if self.reduces and isinstance(self.collective, Program):
             return self.collective.layout.in_place
         return self.reduces or self.gathers
-
-    @cached_property
-    def position(self) -> int:
-        """Of the kernel that the collective feeds or follows."""
-        operand = "input" if self.gathers else "output"
-        able = [i for i, kernel in enumerate(self.trace.kernels) if getattr(kernel, operand)]
-        if not able:
-            raise InputError(
-                f"{self.trace.name}: no kernel declares an {operand} for the {self.kind}; "
-                "use --collective none"
-            )
-        return able[0] if self.gathers else able[-1]
-
-    @property
-    def kernel(self) -> Kernel:
-        return self.trace.kernels[self.position]
-
-    @property
-    def extent(self) -> Extent:
-        """The kernel's operand that the collective moves."""
-        extent = self.kernel.input if self.gathers else self.kernel.output
-        assert extent
-        return extent
 
     @property
     def is_cut_whole(self) -> bool:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from archmodel.errors import InputError
-from archmodel.plan import Plan
 from archmodel.schemes.draft import Draft
-from archmodel.schemes.job import Job
+from archmodel.schemes.job import Job, Waits
 from archmodel.schemes.lowering.pilots import collective_us, kernel_us
-from archmodel.schemes.pieces import pipeline, row_bytes, tile_rows
+from archmodel.schemes.lowering.pipeline import pipeline
+from archmodel.schemes.pieces import row_bytes, tile_rows
 from archmodel.workloads.tables import ceil_div
 
 ENGINE = "copy-add"
@@ -28,7 +28,7 @@ class Cost(NamedTuple):
         return self.fixed_us + self.row_us * rows
 
 
-def plan(job: Job) -> Plan:
+def scheme(job: Job) -> Waits:
     job.refuse_kernel_only("MC2's engine")
     lengths = []
     if not job.independent:

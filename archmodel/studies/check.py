@@ -11,13 +11,13 @@ from archmodel.errors import InputError
 from archmodel.io.output import check_writable
 from archmodel.io.paths import PathLike
 from archmodel.machine import preset_names
+from archmodel.machine.keys import with_policy_files
 from archmodel.results import Result, baseline, provenance
 from archmodel.results.baseline import Baseline, Difference, Options
+from archmodel.schemes.variants import listed_choices, select_schemes, with_files_moved
 from archmodel.studies.replay import replay
 from archmodel.studies.simulate import Progress
 from archmodel.units import parse_shape
-
-_POLICY_KEY = "arbiter.policy"
 
 
 def check(
@@ -44,10 +44,14 @@ def check(
         wanted = _merge(_relocate(old.options, _from_folder(path)) if old else Options(), options)
         if not (wanted.trace or wanted.gemm):
             raise InputError(f"{path}: a new baseline needs --trace or --gemm")
-        result = replay(**wanted.model_dump(exclude_defaults=True), jobs=jobs, progress=progress)
+        kept = _relocate(wanted, _to_folder(path))
+        # A scheme's label is its text as recorded, wherever the check is run from.
+        schemes = select_schemes(kept.schemes, folder=path.resolve().parent)
+        arguments = wanted.model_dump(exclude_defaults=True, exclude={"schemes"})
+        result = replay(**arguments, schemes=schemes, jobs=jobs, progress=progress)
         usual = old.time_tolerance if old else baseline.DEFAULT_TIME_TOLERANCE
         limit = usual if tolerance is None else tolerance
-        new = baseline.record(result, _relocate(wanted, _to_folder(path)), limit)
+        new = baseline.record(result, kept, limit)
 
         differences = list(baseline.compare(old or new, new))
         differing = sum(not difference.ok for difference in differences)
@@ -91,8 +95,11 @@ def _merge(recorded: Options, given: Mapping[str, Any]) -> Options:
 def _as_recorded(name: str, value: Any) -> Any:
     if name in ("gemm", "tile"):
         return "x".join(map(str, parse_shape(value, name)))
-    if name == "schemes" and isinstance(value, str):
-        return [value]
+    if name == "schemes":
+        texts = listed_choices(value)
+        if not all(isinstance(text, str) for text in texts):
+            raise InputError("a baseline records a scheme by its name or its file, not a function")
+        return texts
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
@@ -102,8 +109,8 @@ def _relocate(options: Options, move: Callable[[str], str]) -> Options:
     for name in ("trace", "config", "collective"):
         if (value := getattr(moved, name)) and value not in preset_names():
             setattr(moved, name, move(value))
-    if _POLICY_KEY in moved.overrides:
-        moved.overrides[_POLICY_KEY] = move(str(moved.overrides[_POLICY_KEY]))
+    moved.overrides = with_policy_files(moved.overrides, move)
+    moved.schemes = [with_files_moved(text, move) for text in listed_choices(moved.schemes)]
     return moved
 
 

@@ -15,7 +15,8 @@ from archmodel.plan import Plan
 from archmodel.results import Result, provenance
 from archmodel.results.tables import REFERENCE_SCHEME as SERIAL
 from archmodel.results.tables import TRAFFIC_COLUMNS, Run, tables_of
-from archmodel.schemes import EVERY_SCHEME, SCHEMES, build_plan, default_schemes, scheme_names
+from archmodel.schemes import SCHEMES, build_plan, default_schemes
+from archmodel.schemes.registry import EVERY_SCHEME
 from archmodel.studies.simulate import Progress, one_bar, run_plans
 from archmodel.trace.checks import MAX_DIMENSION, check_choice, check_range
 from archmodel.trace.model import ALL_REDUCE, DTYPE_BYTES, Trace
@@ -61,7 +62,7 @@ def model(
     check_choice("attention", attention, ATTENTIONS)
     operations = operations_of(transformer, gpus, machine, attention, _names(workloads))
     traces = {each.key: each.trace for listed in operations.values() for each in listed}
-    names, plans, skipped = _plans(traces, scheme_names(schemes), machine, all_gpus)
+    names, plans, skipped = _plans(traces, _names(schemes), machine, all_gpus)
     labels = {job: f"{traces[job.trace].name} ({job.scheme}, {i})" for i, job in enumerate(plans)}
     runs = run_plans(
         {labels[job]: plan for job, plan in plans.items()},
@@ -135,7 +136,7 @@ def _plans(
     for key, trace in traces.items():
         collective = ALL_REDUCE if key in reduced else "none"
         plans[RunKey(key)] = build_plan(SERIAL, trace, machine, collective, all_gpus=all_gpus)
-    defaults = default_schemes(ALL_REDUCE if reduced else "none", False)
+    defaults = default_schemes(bool(reduced))
     names, skipped = list(SCHEMES if EVERY_SCHEME in asked else asked or defaults), {}
     for name in names:
         reasons = {}

@@ -1,36 +1,41 @@
 """`archmodel replay`: one workload on one machine, under several schemes."""
 
-import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
 from archmodel import limits
 from archmodel.collectives.program import Program
-from archmodel.errors import InputError, NotApplicableError, did_you_mean, warn
+from archmodel.errors import InputError, did_you_mean, warn
 from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.loading import DEFAULT_PRESET
-from archmodel.plan import Plan
 from archmodel.results import Result, provenance
 from archmodel.results.overlap import add_overlap_columns
-from archmodel.results.tables import REFERENCE_SCHEME, gemm_us
-from archmodel.schemes import EVERY_SCHEME, SCHEMES, build_plan, default_schemes, scheme_names
-from archmodel.schemes.job import COLLECTIVES
+from archmodel.results.tables import Run, gemm_us
+from archmodel.schemes import SERIAL, default_schemes, select_schemes
+from archmodel.schemes.stages import Collective, kind_of, stages_of
+from archmodel.schemes.variants import Choices, take_options
 from archmodel.studies import forecast
 from archmodel.studies.inputs import find_trace, open_trace
+from archmodel.studies.keys import plug_in_digests
+from archmodel.studies.pool import cores_for
+from archmodel.studies.runner import Batch, Request, Runner
 from archmodel.studies.simulate import (
     RunOptions,
-    cores_for,
-    progress_of,
     result_of,
-    run_plans,
     run_requests,
 )
-from archmodel.trace.model import Trace
+from archmodel.trace.model import (
+    ALL_GATHER,
+    ALL_REDUCE,
+    COLLECTIVES,
+    NO_COLLECTIVE,
+    Trace,
+    collective_named,
+)
 from archmodel.trace.requests import RequestTrace
 from archmodel.units import parse_shape
 from archmodel.workloads.gemm.kernel import gemm_trace
@@ -47,7 +52,7 @@ def replay(
     dtype: str | None = None,
     config: PathLike | Machine = DEFAULT_PRESET,
     overrides: Mapping[str, Any] | None = None,
-    schemes: str | Sequence[str] | None = None,
+    schemes: Choices = None,
     collective: PathLike | Program | None = None,
     all_gpus: bool = False,
     independent: bool = False,
@@ -67,6 +72,7 @@ def replay(
         if gpus < 1:
             raise InputError(f"--gpus {gpus}: must be at least 1")
         limits.GPUS.check(gpus)
+    variants, overrides = take_options(select_schemes(schemes), overrides)
     machine = load_machine(config, overrides)
     shape = parse_shape(tile, "tile") if tile is not None else None
     path = find_trace(trace) if isinstance(trace, str | os.PathLike) else None
@@ -78,55 +84,46 @@ def replay(
         workload = gemm_trace(
             *parse_shape(gemm), gpus=gpus or 1, dtype=dtype or "fp16", tile=shape, machine=machine
         )
-    names = scheme_names(schemes)
-
     if isinstance(workload, RequestTrace):
-        alone = names in ([], [REFERENCE_SCHEME], [EVERY_SCHEME]) and collective in (None, "none")
+        alone = {each.label for each in variants if each.required} <= {SERIAL}
+        alone &= collective in (None, NO_COLLECTIVE)
         if not alone or independent or (gpus or 1) > 1 or run.get("policy"):
             raise InputError(
                 f"{path or workload.name}: a request trace goes straight to one GPU's DRAM; "
                 "it takes no scheme, collective or GPU count"
             )
+        facts = {"trace": _describe(workload, path), "plug_ins": plug_in_digests(machine, ())}
         runs = run_requests(machine, workload.batches(machine.dram), **run)
-        return result_of(runs, provenance("replay", machine, trace=_describe(workload, path)))
+        return result_of(runs, provenance("replay", machine, **facts))
 
     workload = replace(workload, gpus=gpus or workload.gpus)
-    chosen = _collective(collective, workload.gpus)
-    if independent and chosen == "none":
+    chosen = _collective(collective, workload)
+    collectives = [s.collective for s in stages_of(workload, chosen) if s.kind != NO_COLLECTIVE]
+    if independent and not collectives:
         raise InputError("--independent needs a collective, on at least two GPUs")
     _say_which_gemm_communicates(workload, chosen)
-    wanted = SCHEMES if EVERY_SCHEME in names else names or default_schemes(chosen, independent)
-
-    # Planning a huge run takes a while itself, so judge it first by its kernels alone.
-    lines = forecast.lines_of(workload.kernels, machine) * (workload.gpus if all_gpus else 1)
-    foreseen = dict.fromkeys([REFERENCE_SCHEME] if chosen == "none" else wanted, lines)
-    forecast.check_lines(foreseen)
-    announced = forecast.announce_if_long(foreseen, cores_for(run))
-    build = partial(
-        build_plan,
-        trace=workload,
-        machine=machine,
-        collective=chosen,
-        all_gpus=all_gpus,
-        independent=independent,
-    )
-    progress_of(run)("planning", math.nan)
-    plans, skipped = _plans(wanted, names, build)
-    progress_of(run)("planning", 1)
+    variants = select_schemes(variants, default_schemes(bool(collectives), independent))
+    requests = {
+        variant.label: Request(workload, machine, variant, chosen, all_gpus, independent)
+        for variant in variants
+    }
+    plug_ins = plug_in_digests(machine, variants)
+    (runs, skipped), reference = _run(requests, bool(collectives), run)
+    names = [each if isinstance(each, str) else each.name for each in collectives]
     options = {
-        "schemes": list(plans),
-        "collective": chosen if isinstance(chosen, str) else chosen.name,
+        "schemes": list(runs),
+        "collective": ", ".join(dict.fromkeys(names)) or NO_COLLECTIVE,
+        "collectives": len(names),
         "gpus": workload.gpus,
         "all_gpus": all_gpus,
         "independent": independent,
+        "variants": {each.label: dict(each.overrides) for each in variants if each.overrides},
     }
     if policy := run.get("policy"):
         options["policy"] = getattr(policy, "__qualname__", None)
-    origin = provenance(
-        "replay", machine, trace=_describe(workload, path), options=options, skipped=skipped
-    )
-    result, alone_us = _run(plans, workload, origin, announced, run)
-    add_overlap_columns(result, alone_us, independent=independent)
+    facts = {"trace": _describe(workload, path), "options": options, "skipped": skipped}
+    result = result_of(runs, provenance("replay", machine, **facts, plug_ins=plug_ins))
+    add_overlap_columns(result, gemm_us(reference), independent=independent)
     return result
 
 
@@ -139,62 +136,49 @@ def _describe(workload: Trace | RequestTrace, path: Path | None) -> dict[str, An
     return facts | {"kernels": len(workload.kernels), "gemms": shapes}
 
 
-def _collective(collective: PathLike | Program | None, gpus: int) -> str | Program:
+def _collective(collective: PathLike | Program | None, trace: Trace) -> Collective | None:
+    """None leaves it to the trace's kernels."""
+    gpus = trace.gpus
     if collective is None:
-        return "all-reduce" if gpus > 1 else "none"
+        return None if trace.states_collectives else ALL_REDUCE if gpus > 1 else NO_COLLECTIVE
     if isinstance(collective, Program):
         return collective
-    name = os.fspath(collective).strip().lower().replace("_", "-")
-    if name in COLLECTIVES:
-        if gpus == 1 and name != "none":
+    text = os.fspath(collective).strip()
+    if name := collective_named(text):
+        if gpus == 1 and name != NO_COLLECTIVE:
             raise InputError(f"{name} needs at least two GPUs; give --gpus")
         return name
     if Path(collective).suffix or os.path.lexists(collective):
         from archmodel.collectives import msccl_xml
 
         return msccl_xml.read(collective)
-    raise InputError(f"unknown collective {name!r}{did_you_mean(name, COLLECTIVES)}")
+    raise InputError(f"unknown collective {text!r}{did_you_mean(text, COLLECTIVES)}")
 
 
-def _say_which_gemm_communicates(trace: Trace, collective: str | Program) -> None:
+def _say_which_gemm_communicates(trace: Trace, collective: Collective | None) -> None:
     gemms = sum(kernel.gemm is not None for kernel in trace.kernels)
-    kind = collective.collective if isinstance(collective, Program) else collective
-    if gemms > 1 and kind != "none":
-        where = "before the first" if kind == "all-gather" else "after the last"
+    if gemms > 1 and collective and (kind := kind_of(collective)) != NO_COLLECTIVE:
+        where = "before the first" if kind == ALL_GATHER else "after the last"
         warn(
             f"{trace.name}: there is one {kind}, {where} of the {gemms} GEMMs; "
-            "for one with each, give the shapes to `archmodel sweep`"
+            "for one with each, give a list of GEMMs the column `collective`"
         )
 
 
-def _plans(
-    wanted: Iterable[str], named: list[str], build: Callable[[str], Plan]
-) -> tuple[dict[str, Plan], dict[str, str]]:
-    """A plan for each scheme, and the reason for each that does not apply and was not named."""
-    plans, skipped = {}, {}
-    for name in wanted:
-        try:
-            plans[name] = build(name)
-        except NotApplicableError as error:
-            if name in named or name == REFERENCE_SCHEME:
-                raise NotApplicableError(f"{name}: {error}") from None
-            skipped[name] = str(error)
-    return plans, skipped
-
-
 def _run(
-    plans: dict[str, Plan],
-    trace: Trace,
-    origin: dict[str, Any],
-    announced: bool,
-    options: RunOptions,
-) -> tuple[Result, float]:
-    """The schemes' result, and the GEMM's time alone: serial's, or else from a run of its own."""
-    if REFERENCE_SCHEME in plans:
-        runs = run_plans(plans, None, announced, **options)
-        return result_of(runs, origin), gemm_us(runs[REFERENCE_SCHEME])
-    machine = next(iter(plans.values())).machine
-    alone = {_GEMM_ALONE: build_plan(REFERENCE_SCHEME, trace, machine, "none")}
-    runs = run_plans(plans, alone, announced, **options)
-    alone_us = gemm_us(runs.pop(_GEMM_ALONE))
-    return result_of(runs, origin), alone_us
+    requests: dict[str, Request], communicates: bool, options: RunOptions
+) -> tuple[Batch[str], Run]:
+    """The schemes' runs, and one that shows the GEMM alone: serial's, or else one of its own."""
+    first = next(iter(requests.values()))
+    trace, machine = first.trace, first.machine
+    # Planning a huge run takes a while itself, so judge it first by its kernels alone.
+    lines = forecast.lines_of(trace.kernels, machine) * (trace.gpus if first.all_gpus else 1)
+    foreseen = dict.fromkeys(requests if communicates else [SERIAL], lines)
+    forecast.check_lines(foreseen)
+    announced = forecast.announce_if_long(foreseen, cores_for(options.get("jobs")))
+    if SERIAL not in requests:
+        (serial,) = select_schemes(SERIAL)
+        alone = Request(trace, machine, serial, NO_COLLECTIVE, aside=True)
+        requests = requests | {_GEMM_ALONE: alone}
+    batch = Runner(**options).run(requests, announced=announced)
+    return batch, batch.runs.get(SERIAL) or batch.runs.pop(_GEMM_ALONE)

@@ -1,13 +1,10 @@
 """The one way from plans to a result: threads, progress, Ctrl-C, the audit and the command log."""
 
 import math
-import os
-import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
-from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -25,12 +22,11 @@ from archmodel.results.commandlog import command_log
 from archmodel.results.sampler import CommandSampler
 from archmodel.results.tables import REFERENCE_SCHEME, Run, tables_of
 from archmodel.studies import forecast
+from archmodel.studies.pool import cores_for, map_on_threads
 from archmodel.units import format_size
 
 Progress = Callable[[str, float], None]  # a label, and the fraction done; NaN if unknown
 Listener = Callable[[NDArray[np.void]], None]
-
-WAKE_SECONDS = 0.2  # an endless wait cannot be interrupted on every system
 
 
 class RunOptions(TypedDict, total=False):
@@ -79,7 +75,7 @@ def run_plans(
         raise InputError(f"{flag} logs one scheme; choose --scheme from {', '.join(plans)}")
     everything = {**plans, **(asides or {})}
     lines = {name: forecast.lines_of(plan.parts, plan.machine) for name, plan in everything.items()}
-    cores = cores_for(options)
+    cores = cores_for(options.get("jobs"))
     # By default one worker more than cores, so that three runs share two cores evenly.
     workers = min(options.get("jobs") or cores + 1, len(everything))
     forecast.check_lines(lines)
@@ -146,41 +142,16 @@ def one_bar(progress: Progress, label: str, runs: int) -> Progress:
     return report
 
 
-def cores_for(options: RunOptions) -> int:
-    return min(options.get("jobs") or sys.maxsize, available_cores())
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _run_all(
     names: list[str],
     job: Callable[[str, list[Listener], threading.Event], Run],
     workers: int,
     options: RunOptions,
 ) -> dict[str, Run]:
-    """The caller's thread only waits, so Ctrl-C works at once, even while Numba compiles."""
-    cancel, runs = threading.Event(), {}
     with ExitStack() as stack:
         logs = _open_logs(stack, options)
-
-        def work(name: str) -> None:
-            try:
-                runs[name] = job(name, logs, cancel)
-            except KeyboardInterrupt:  # how the engine answers `cancel`
-                cancel.set()
-
-        pool = stack.enter_context(ThreadPool(workers))  # of daemons: leaving waits for none
-        stack.callback(cancel.set)
-        pending = [pool.apply_async(work, (name,)) for name in names]
-        while pending and not cancel.is_set():
-            pending[0].wait(WAKE_SECONDS)
-            for ended in [task for task in pending if task.ready()]:
-                ended.get()
-                pending.remove(ended)
-        if cancel.is_set():
-            raise KeyboardInterrupt
+        found = map_on_threads(lambda name, cancel: job(name, logs, cancel), names, workers)
+    runs = dict(zip(names, found, strict=True))
     _report_folding(runs)
     return runs
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from archmodel.machine import Machine, load_machine
 from archmodel.schemes import build_plan
-from archmodel.studies.simulate import available_cores, run_plans
+from archmodel.studies.pool import available_cores
+from archmodel.studies.simulate import run_plans
 from archmodel.trace.model import DTYPE_BYTES, Extent, Trace
 from archmodel.validation.suite import Comparison, Context, Finding, Point, reference_table
 from archmodel.workloads.gemm.kernel import gemm_trace

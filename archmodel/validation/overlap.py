@@ -13,9 +13,10 @@ from archmodel.machine import Machine, load_machine
 from archmodel.plan import Plan
 from archmodel.schemes import build_plan, mc2
 from archmodel.schemes.draft import Draft
-from archmodel.schemes.job import NO_COLLECTIVE, Job
+from archmodel.schemes.driver import Driver
+from archmodel.schemes.stages import stages_of
 from archmodel.studies.simulate import run_plans
-from archmodel.trace.model import Trace
+from archmodel.trace.model import NO_COLLECTIVE, Trace
 from archmodel.validation.suite import (
     Comparison,
     Context,
@@ -90,7 +91,7 @@ def _simulate(case: Any) -> dict[str, Any]:
     row = {"case": case.case, "scheme": case.scheme, "link_gb_per_s": machine.link.gb_per_s}
     row |= {"gemm_us": gemm_us, "collective_us": collective_us}
     if case.scheme == "mc2":
-        own = mc2.tiles(Job(trace, machine, case.collective))
+        own = mc2.tiles(Driver(trace, stages_of(trace, case.collective), machine).first_job())
         row["together_us"] = together_us(tiles=[int(rows) for rows in case.tiles.split()])
         row |= {"own_tiles": " ".join(map(str, own)), "own_us": together_us(tiles=own)}
     else:
@@ -122,8 +123,8 @@ def _fit(
 
 
 def _collective_alone(trace: Trace, collective: str, machine: Machine) -> Plan:
-    draft = Draft(Job(trace, machine, collective, independent=True))
-    return draft.finish(draft.collective(draft.start))
+    driver = Driver(trace, stages_of(trace, collective), machine, independent=True)
+    return driver.plan(lambda job: Draft(job).collective(job.start))
 
 
 def _time_us(plan: Plan) -> float:

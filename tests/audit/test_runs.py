@@ -102,7 +102,8 @@ def test_a_controller_that_is_one_cycle_short_of_a_timing_fails(key, rule):
 
 def test_a_violation_exits_1_and_says_where(cli, tiny_config, monkeypatch):
     def forgetful(job):
-        plan = SCHEMES["t3"](job)
+        SCHEMES["t3"](job)
+        plan = job.plan.build()
         accesses = plan.parts[0].accesses
         accesses["op"][accesses["op"] == Op.UPDATE] = Op.WRITE
         return plan

@@ -53,7 +53,7 @@ def files(cli):
         (f"{SMALL} --config h1000", "did you mean h100"),
         (f"{SMALL} --config nope.toml", "nope.toml"),
         (f"{SMALL} --scheme t3mca", "did you mean t3-mca"),
-        (f"{SMALL} --gpus 2 --collective allreduce", "did you mean all-reduce"),
+        (f"{SMALL} --gpus 2 --collective al-reduce", "did you mean all-reduce"),
         (f"{SMALL} --collective all-reduce", "two GPUs"),
         (f"{SMALL} --gpus 2 --commands log.csv", "one scheme"),
         (f"{SMALL} --commands nowhere/log.csv", "no folder"),

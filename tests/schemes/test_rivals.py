@@ -1,6 +1,5 @@
 """What the field knows about the other ways to overlap."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -23,7 +22,8 @@ from archmodel.errors import InputError, NotApplicableError
 from archmodel.machine import load_machine
 from archmodel.plan import Op
 from archmodel.schemes import SCHEMES, build_plan, mc2
-from archmodel.schemes.job import Job
+from archmodel.schemes.driver import Driver
+from archmodel.schemes.stages import stages_of
 from archmodel.workloads.gemm.kernel import gemm_trace
 
 RS, AG = "reduce-scatter", "all-gather"
@@ -100,7 +100,7 @@ def test_cu_split_joins_waves_only_where_small_messages_are_slow():
 def mc2_job(collective, link_gb_per_s):
     keys = {"link.gb_per_s": link_gb_per_s, "dram.channels": 16, "cache.size": "512KiB"}
     trace = gemm_trace(*BALANCED["shape"], gpus=2, tile=BALANCED["tile"])
-    return Job(trace, load_machine(TINY, keys), collective)
+    return Driver(trace, stages_of(trace, collective), load_machine(TINY, keys)).first_job()
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_the_short_mc2_tile_is_slower_at_the_other_end(link_gb_per_s, best):
     machines = (
         load_machine(job.machine, {"mc2.tiles": tiles}) for tiles in ([1024, 3072], [3072, 1024])
     )
-    times_us = [engine.run(mc2.plan(replace(job, machine=m))).time_us for m in machines]
+    times_us = [engine.run(build_plan("mc2", job.trace, m, job.kind)).time_us for m in machines]
     assert times_us[best] < 0.94 * times_us[1 - best]
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import archmodel
-from archmodel.studies import simulate
+from archmodel.studies import pool
 
 GEMM = {"gemm": (512, 256, 256), "gpus": 4}
 FLAGS = ("--gemm", "512x256x256", "--gpus", 4)
@@ -83,7 +83,7 @@ def test_json_files_and_python_give_the_same_tables_on_any_number_of_cores(resul
 
 
 def test_all_gpus_give_the_same_tables_on_any_number_of_cores(tiny_config, monkeypatch):
-    monkeypatch.setattr(simulate, "available_cores", lambda: 4)
+    monkeypatch.setattr(pool, "available_cores", lambda: 4)
     one, four = (
         archmodel.replay(**GEMM, config=tiny_config, schemes="t3-mca", all_gpus=True, jobs=jobs)
         for jobs in (1, 4)

@@ -57,7 +57,7 @@ class AddressMap:
         self._first: dict[Target, list[int]] = {}
         most = np.zeros(3, np.int64)
         for rank, share in enumerate(offload.ranks):
-            used = np.zeros(3, np.int64)
+            used = np.array([draft.gpus[0 if draft.plan.mirrored else rank].tiles, 0, 0])
             for cell in (Target(rank, index) for index in range(len(share.cells))):
                 blocks = self.blocks[self.chunk_of[cell]]
                 self._first[cell] = used.tolist()

@@ -12,14 +12,13 @@ from archmodel.collectives.runtime.copies import COPY_PIECE_BYTES
 from archmodel.plan import (
     Control,
     GpuBuilder,
-    Plan,
     Wait,
     Workgroups,
     workgroups_of,
 )
-from archmodel.schemes.draft import Draft, Waits
+from archmodel.schemes.draft import Draft
 from archmodel.schemes.footprint import Indices, footprint, occurrence
-from archmodel.schemes.job import Job
+from archmodel.schemes.job import Job, Waits
 from archmodel.schemes.lowering.address_map import KERNEL, AddressMap, Mechanism
 from archmodel.schemes.lowering.tiling import output_tiling, plain_tiling
 from archmodel.schemes.pieces import bands_of
@@ -42,7 +41,6 @@ class Stream:
         algorithm: str,
         *,
         stagger: bool = True,
-        policy: str = "round-robin",
     ) -> None:
         job.refuse_independent()
         self.job, self.stagger = job, stagger or job.gathers
@@ -54,19 +52,17 @@ class Stream:
         else:
             tiling = output_tiling(job.kernel, edges)
         alike = offload.symmetric and tiling.repeats_every(offload.layout.chunks_per_rank)
-        self.draft = Draft(
-            job, symmetric=alike and self.stagger, in_place=offload.layout.in_place, policy=policy
-        )
+        self.draft = Draft(job, symmetric=alike and self.stagger, in_place=offload.layout.in_place)
         self.map = AddressMap(self.draft, offload, tiling, mechanism)
 
-    def run(self, start: Waits) -> Plan:
+    def run(self, start: Waits) -> Waits:
         job, draft, machine = self.job, self.draft, self.job.machine
         ends: Waits = [self._overlap(gpu, start[gpu.rank]) for gpu in draft.gpus]
         if job.kind != self.map.offload.layout.collective:  # the all-gather stays serial
             if self.map.mechanism.cached and not machine.collective.cached:
                 ends = barrier(draft, ends)  # or a peer's write-back could undo a write of ours
             ends = add_collective(draft.plan, ALL_GATHER, draft.pieces[0].buffer, ends)
-        return draft.finish(ends)
+        return ends
 
     def _overlap(self, gpu: GpuBuilder, start: Wait | None) -> Wait:
         machine = self.job.machine

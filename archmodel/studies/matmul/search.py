@@ -19,7 +19,8 @@ from archmodel.sliced.plans.local import LocalGemms
 from archmodel.sliced.plans.one_sided import sliced_plan
 from archmodel.sliced.schedule import NoRoomError, Schedule, make_schedule
 from archmodel.studies.matmul.tables import describe
-from archmodel.studies.simulate import RunOptions, available_cores, progress_of, run_plans
+from archmodel.studies.pool import available_cores
+from archmodel.studies.simulate import RunOptions, progress_of, run_plans
 from archmodel.units import format_size
 
 

@@ -5,13 +5,12 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
 from archmodel.errors import InputError, require, warn
 from archmodel.io.json_file import read_json
-from archmodel.studies.simulate import WAKE_SECONDS, available_cores
+from archmodel.studies.pool import available_cores, map_on_threads
 from archmodel.studies.sweep.points import Attachment, Point
 from archmodel.studies.sweep.worker import Rows, failed, run_point
 
@@ -23,35 +22,23 @@ CONNECT_SECONDS = 15
 def on_threads(
     points: Sequence[Point], attachments: Mapping[str, Attachment], finish: Finish, jobs: int | None
 ) -> None:
-    """The engine releases the GIL, so threads fill the cores."""
     cores = jobs or available_cores()
-    workers = min(cores, len(points))
-    stop, lock = threading.Event(), threading.Lock()
+    workers, storing = min(cores, len(points)), threading.Lock()
 
-    def check(label: str = "", fraction: float = 0) -> None:
-        if stop.is_set():
-            raise KeyboardInterrupt
+    def work(point: Point, cancel: threading.Event) -> None:
+        def check(label: str, fraction: float) -> None:
+            if cancel.is_set():
+                raise KeyboardInterrupt
 
-    def work(point: Point) -> None:
-        with suppress(KeyboardInterrupt):
-            check()
-            rows = run_point(point, attachments, cores // workers, check)
-            with lock:
-                finish(point, rows)
-            return
-        stop.set()
+        rows = run_point(point, attachments, cores // workers, check)
+        with storing:
+            finish(point, rows)
 
-    with ThreadPool(workers) as pool:  # of daemons: leaving waits for none
-        try:
-            for task in [pool.apply_async(work, (point,)) for point in points]:
-                while not task.ready():
-                    task.wait(WAKE_SECONDS)
-                task.get()
-                check()
-        finally:
-            stop.set()
-            with lock:  # let a point that is being stored get there
-                pass
+    try:
+        map_on_threads(work, points, workers)
+    finally:
+        with storing:  # let a point that is being stored get there
+            pass
 
 
 def on_cluster(

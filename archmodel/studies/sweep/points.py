@@ -1,7 +1,6 @@
 """A study's points. Each carries all that it needs, so a worker shares no disk with the client."""
 
 import hashlib
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -11,11 +10,14 @@ from typing import Any, NamedTuple
 import archmodel
 from archmodel.errors import InputError, did_you_mean
 from archmodel.machine import Machine, load_machine
+from archmodel.machine.keys import with_policy_files
 from archmodel.machine.loading import DEFAULT_PRESET, config_path
-from archmodel.schemes.job import COLLECTIVES
+from archmodel.schemes import SERIAL, Variant, select_schemes
+from archmodel.schemes.variants import take_options
 from archmodel.studies.inputs import find_trace, open_trace
+from archmodel.studies.keys import digest_of, policy_files, variant_key
 from archmodel.studies.sweep.study import OPTIONS, Study
-from archmodel.trace.model import Trace
+from archmodel.trace.model import COLLECTIVES, Trace, collective_named
 from archmodel.units import parse_shape
 from archmodel.workloads.transformer.huggingface import load_transformer
 
@@ -40,20 +42,22 @@ class Point:
 
     machine: Machine
     options: dict[str, Any]  # of `study.OPTIONS`, but for the config and the attached files
-    attachments: dict[str, str]  # the digests of its `trace`, `collective` and `policy`
-    schemes: tuple[str, ...]
+    attachments: dict[str, str]  # digests: of its `trace` and `collective`, and by policy file
+    schemes: tuple[Variant, ...]
     placement: int
     model_version: str
 
     @cached_property
     def key(self) -> str:
         """A hash of everything that the point's rows depend on, and of no file's path."""
-        config = self.machine.model_dump(mode="json", exclude={"name"})
-        if "policy" in self.attachments:
-            del config["arbiter"]["policy"]
-        facts = config, self.options, self.attachments, self.schemes, self.placement
-        text = json.dumps([self.model_version, *facts], sort_keys=True, default=repr)
-        return hashlib.sha256(text.encode()).hexdigest()
+        files = [self.attachments.get(role) for role in ("trace", "collective")]
+        schemes = [
+            (each.label, each.required, variant_key(each, self.machine))
+            for each in self.schemes or select_schemes(SERIAL)
+        ]
+        return digest_of(
+            self.model_version, self.options, files, schemes, len(self.schemes), self.placement
+        )
 
 
 class Cell(NamedTuple):
@@ -89,20 +93,24 @@ class Points:
             overrides = study.overrides | {key: values[key] for key in values if key not in OPTIONS}
             base = self._resolve("config", options.pop("config", DEFAULT_PRESET))
             attachments = self._take_files(options)
-            policy = overrides.get("arbiter.policy")
-            if isinstance(policy, str) and policy.lower().endswith(".py"):
-                overrides["arbiter.policy"] = str(study.folder / Path(policy).expanduser())
-            machine, error = None, ""
+            overrides = with_policy_files(overrides, self._locate)
+            machine, schemes, error = None, list(study.schemes), ""
             try:
+                schemes, overrides = take_options(study.schemes, overrides)
                 machine = load_machine(base, overrides)
+                for variant in schemes:
+                    variant.machine(machine)
             except InputError as cause:
-                error = str(cause).removeprefix("--set: ")
-            if machine and machine.arbiter.policy.lower().endswith(".py"):
-                attachments["policy"] = self._resolve("policy", machine.arbiter.policy)
+                machine, error = None, str(cause).removeprefix("--set: ")
+            for file in policy_files(machine, schemes) if machine else ():
+                attachments[file] = self._resolve("policy", file)
             for placement in range(study.placements):
                 columns = values | ({"placement": placement} if study.placements > 1 else {})
-                facts = options, attachments, study.schemes, placement, model_version()
+                facts = options, attachments, tuple(schemes), placement, model_version()
                 yield Cell(columns, Point(machine, *facts) if machine else None, error)
+
+    def _locate(self, name: str | Path) -> str:
+        return str(self.study.folder / Path(name).expanduser())
 
     def _take_files(self, options: dict[str, Any]) -> dict[str, str]:
         """Put `options` in their parsed form, and move those that name files to attachments."""
@@ -121,7 +129,7 @@ class Points:
         return attachments
 
     def _resolve_once(self, kind: str, name: str | Path) -> Any:
-        beside = self.study.folder / Path(name).expanduser()
+        beside = Path(self._locate(name))
         is_file = beside.exists() or Path(name).name != str(name)
         located = beside if is_file else name
         if kind == "config":
@@ -133,7 +141,7 @@ class Points:
         if kind == "program":
             if is_file or Path(name).suffix:
                 return self._attach(beside)
-            if str(name).lower().replace("_", "-") not in COLLECTIVES:
+            if not collective_named(str(name)):
                 raise InputError(
                     f"unknown collective {name!r}{did_you_mean(str(name), COLLECTIVES)}"
                 )

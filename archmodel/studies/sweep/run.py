@@ -68,9 +68,10 @@ def sweep(
 
     summary = _summary(parsed, cells, rows)
     counts = {"total": len(cells), "run": len(pending), "resumed": len(unique) - len(pending)}
+    labels = [variant.label for variant in parsed.schemes]
     origin = provenance(
         "sweep",
-        study=document | {"set": parsed.overrides, "grid": parsed.grid, "schemes": parsed.schemes},
+        study=document | {"set": parsed.overrides, "grid": parsed.grid, "schemes": labels},
         grid=list(parsed.grid),
         points=counts,
         store=str(kept.folder),

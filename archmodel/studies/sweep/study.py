@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -11,7 +11,8 @@ from typing import Any
 from archmodel import limits
 from archmodel.errors import InputError, check_version, did_you_mean
 from archmodel.machine.keys import config_keys, field_of, flatten
-from archmodel.schemes import scheme_names
+from archmodel.schemes import Variant, select_schemes
+from archmodel.schemes.variants import listed_choices, take_options
 
 STUDY_VERSION = 1
 WORKLOADS = ("trace", "gemm", "model")
@@ -42,7 +43,7 @@ class Study:
     options: dict[str, Any]
     overrides: dict[str, Any]
     grid: dict[str, list[Any]]
-    schemes: tuple[str, ...]  # empty for replay's defaults
+    schemes: tuple[Variant, ...]  # empty for replay's defaults
     placements: int
     folder: Path  # that relative paths start from
 
@@ -68,17 +69,17 @@ def parse_study(
             raise InputError(f"unknown key {key}{hint}")
     options = {key: _option(key, values[key]) for key in OPTIONS if key in values}
     overrides, grid = _table(values, "set") | dict(flatten(more or {})), _table(values, "grid")
-    overrides = {key: _setting(key, value) for key, value in overrides.items()}
     # Schemes are compared within each point, so they are no dimension of the grid.
     lists = [values.get("schemes"), grid.pop("scheme", None), grid.pop("schemes", None)]
-    schemes = [name for names in lists if names is not None for name in _schemes(names)]
-    grid = {key: _dimension(key, each) for key, each in grid.items()}
+    schemes = select_schemes([each for names in lists for each in _schemes(names)], folder=folder)
+    overrides = {key: _setting(key, value, schemes) for key, value in overrides.items()}
+    grid = {key: _dimension(key, each, schemes) for key, each in grid.items()}
     _check_workload({*options, *grid})
     placements = values.get("placements", 1)
     if type(placements) is not int or placements < 1:
         raise InputError(f"placements must be a whole number from 1, not {placements!r}")
     limits.SWEEP_POINTS.check(math.prod(map(len, grid.values())) * placements)
-    return Study(options, overrides, grid, tuple(dict.fromkeys(schemes)), placements, folder)
+    return Study(options, overrides, grid, tuple(schemes), placements, folder)
 
 
 def _table(values: Mapping[str, Any], name: str) -> dict[str, Any]:
@@ -102,32 +103,31 @@ def _option(key: str, value: Any) -> Any:
     return value
 
 
-def _setting(key: str, value: Any) -> Any:
-    field_of(key)
+def _setting(key: str, value: Any, schemes: Sequence[Variant]) -> Any:
+    if take_options(schemes, {key: value})[1]:  # it is no option of a user's scheme
+        field_of(key)
     if callable(value):
         raise InputError(f"{key}: {_POLICY_HINT}")
     return str(value) if isinstance(value, Path) else value
 
 
-def _dimension(key: str, values: Any) -> list[Any]:
-    if key not in OPTIONS:
-        if "." not in key and (hint := did_you_mean(key, OPTIONS)).endswith("?"):
-            raise InputError(f"unknown key {key}{hint}")
-        field_of(key)
+def _dimension(key: str, values: Any, schemes: Sequence[Variant]) -> list[Any]:
+    if key not in OPTIONS and "." not in key and (hint := did_you_mean(key, OPTIONS))[-1:] == "?":
+        raise InputError(f"unknown key {key}{hint}")
     if hasattr(values, "tolist"):
         values = values.tolist()
     is_many = isinstance(values, Iterable) and not isinstance(values, str)
     values = list(values) if is_many else [values]
     if not values:
         raise InputError(f"[grid] lists no value for {key}")
-    return [(_option if key in OPTIONS else _setting)(key, value) for value in values]
+    return [_option(key, v) if key in OPTIONS else _setting(key, v, schemes) for v in values]
 
 
-def _schemes(names: Any) -> list[str]:
-    names = [names] if isinstance(names, str) else names
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-        raise InputError('schemes must be a list of names, like ["serial", "t3-mca"]')
-    return scheme_names(names)
+def _schemes(names: Any) -> list[Any]:
+    listed = listed_choices(names)
+    if isinstance(names, Mapping) or not all(isinstance(n, str) or callable(n) for n in listed):
+        raise InputError('schemes must be a list of names or files, like ["serial", "mine.py"]')
+    return listed
 
 
 def _check_workload(keys: set[str]) -> None:

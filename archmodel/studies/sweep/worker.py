@@ -3,17 +3,19 @@
 import json
 import os
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from archmodel.errors import InputError, StallError
 from archmodel.machine import load_machine
+from archmodel.machine.keys import policies_of, with_policy_files
 from archmodel.results import Result
 from archmodel.results.storage import dumps
-from archmodel.results.tables import REFERENCE_SCHEME
-from archmodel.schemes import EVERY_SCHEME, SCHEMES
+from archmodel.schemes import SERIAL, Variant
+from archmodel.schemes.registry import EVERY_SCHEME
 from archmodel.studies.inputs import open_trace
 from archmodel.studies.replay import replay
 from archmodel.studies.simulate import Progress
@@ -42,26 +44,39 @@ def run_point(
     with tempfile.TemporaryDirectory(prefix="archmodel-") as folder:
         try:
             files = {
-                role: _unpack(attachments[digest], Path(folder, role))
+                role: _unpack(attachments[digest], Path(folder, digest))
                 for role, digest in point.attachments.items()
             }
+            point = _with_local_policies(point, files)
             rows = _rows(partial(_replay_of(point, files), jobs=jobs, progress=progress), point)
         except Exception as error:
             rows = failed(point.schemes, _reason(error))
     for row in rows:
-        for role in point.attachments if "error" in row else ():  # as the user knows the files
-            row["error"] = row["error"].replace(f"{Path(folder, role)}{os.sep}", "")
+        for digest in (
+            point.attachments.values() if "error" in row else ()
+        ):  # as the user knows the files
+            row["error"] = row["error"].replace(f"{Path(folder, digest)}{os.sep}", "")
     return json.loads(dumps(rows))
 
 
-def failed(schemes: tuple[str, ...], reason: str) -> Rows:
-    return [{"scheme": name, "error": reason} for name in schemes or (EVERY_SCHEME,)]
+def failed(schemes: Sequence[Variant], reason: str) -> Rows:
+    labels = [variant.label for variant in schemes] or [EVERY_SCHEME]
+    return [{"scheme": label, "error": reason} for label in labels]
+
+
+def _with_local_policies(point: Point, files: Mapping[str, Any]) -> Point:
+    def local(settings: Mapping[str, Any]) -> dict[str, Any]:
+        return with_policy_files(settings, lambda file: str(files[file]))
+
+    machine = load_machine(point.machine, local(policies_of(point.machine)))
+    schemes = tuple(replace(each, overrides=local(each.overrides)) for each in point.schemes)
+    return replace(point, machine=machine, schemes=schemes)
 
 
 def _unpack(attachment: Attachment, folder: Path) -> Path | Trace:
     if isinstance(attachment.content, Trace):
         return attachment.content
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     path = folder / attachment.name
     path.write_bytes(attachment.content)
     return path
@@ -69,8 +84,6 @@ def _unpack(attachment: Attachment, folder: Path) -> Path | Trace:
 
 def _replay_of(point: Point, files: Mapping[str, Any]) -> Callable[..., Result]:
     machine, options = point.machine, point.options
-    if "policy" in files:
-        machine = load_machine(machine, {"arbiter.policy": str(files["policy"])})
     shaping = {key: options[key] for key in ("gpus", "dtype", "tile") if key in options}
     trace: Trace | RequestTrace
     if "gemm" in options:
@@ -96,17 +109,16 @@ def _rows(run: Callable[..., Result], point: Point) -> Rows:
     try:
         return run(schemes=point.schemes).summary.to_dict("records")
     except (InputError, StallError):
-        if len(point.schemes) < 2 and EVERY_SCHEME not in point.schemes:
+        if len(point.schemes) < 2:
             raise
-    names = tuple(SCHEMES) if EVERY_SCHEME in point.schemes else point.schemes
-    reference = [REFERENCE_SCHEME] if REFERENCE_SCHEME in names else []
+    reference = [variant for variant in point.schemes if variant.label == SERIAL]
     rows: Rows = []
-    for name in names:
+    for variant in point.schemes:
         try:
-            summary = run(schemes=[*reference, name]).summary
-            rows += summary[summary["scheme"] == name].to_dict("records")
+            summary = run(schemes=[*reference, variant]).summary
+            rows += summary[summary["scheme"] == variant.label].to_dict("records")
         except (InputError, StallError) as error:
-            rows += failed((name,), _reason(error))
+            rows += failed([variant], _reason(error))
     return rows
 
 

@@ -1,0 +1,101 @@
+"""Build one plan from a trace, by calling a scheme for each stage that has a collective."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from archmodel.errors import InputError, NotApplicableError
+from archmodel.machine import Machine
+from archmodel.plan import Plan, PlanBuilder, StageLabel, launch
+from archmodel.schemes import serial
+from archmodel.schemes.draft import NotSymmetric
+from archmodel.schemes.job import Job, Waits
+from archmodel.schemes.stages import Stage
+from archmodel.trace.model import NO_COLLECTIVE, Trace
+
+Lower = Callable[[Job], Waits | Plan]
+
+
+class _StartAgain(Exception):
+    """A stage was refused after it had added to the plan."""
+
+
+class Driver:
+    """A stage that the scheme refuses runs as under `serial`, unless it refuses them all."""
+
+    def __init__(
+        self,
+        trace: Trace,
+        stages: Sequence[Stage],
+        machine: Machine,
+        *,
+        all_gpus: bool = False,
+        independent: bool = False,
+    ) -> None:
+        self.trace, self.stages, self.machine = trace, stages, machine
+        self.symmetric, self.independent = not all_gpus, independent
+        self.communicating = sum(stage.kind != NO_COLLECTIVE for stage in stages)
+        named = any(kernel.gemm or kernel.input or kernel.output for kernel in trace.kernels)
+        self.source = "gemm" if named else "kernel"
+        self.refusals: dict[int, NotApplicableError] = {}
+
+    def first_job(self) -> Job:
+        """The first stage alone, on a plan of its own."""
+        plan = self._builder()
+        return Job(self.trace, self.stages[0], plan, [None] * len(plan.parts), self.independent)
+
+    def plan(self, lower: Lower) -> Plan:
+        while True:
+            try:
+                return self._attempt(lower)
+            except NotSymmetric:
+                self.symmetric = False
+            except _StartAgain:
+                pass
+
+    def _builder(self) -> PlanBuilder:
+        plan = PlanBuilder(self.machine, self.trace.gpus, symmetric=self.symmetric)
+        plan.reserve(self.trace.end_address)
+        return plan
+
+    def _attempt(self, lower: Lower) -> Plan:
+        plan = self._builder()
+        after: Waits = [None] * len(plan.parts)
+        for stage in self.stages:
+            plan.begin_stage(StageLabel(stage.kernel.name, stage.kind))
+            if stage.kind == NO_COLLECTIVE:
+                starts = zip(plan.parts, after, strict=True)
+                after = [launch(gpu, stage.kernel, at, source=self.source) for gpu, at in starts]
+                continue
+            ends = self._lower(lower, Job(self.trace, stage, plan, after, self.independent))
+            if isinstance(ends, Plan):
+                return self._whole(ends)
+            after = ends
+        return replace(plan.build(), remarks=(*plan.remarks, *self._left_serial()))
+
+    def _lower(self, lower: Lower, job: Job) -> Waits | Plan:
+        if job.stage.position not in self.refusals:
+            before = job.plan.size
+            try:
+                return lower(job)
+            except NotApplicableError as error:
+                self.refusals[job.stage.position] = error
+                if len(self.refusals) == self.communicating:
+                    raise next(iter(self.refusals.values())) from None
+                if job.plan.size != before:
+                    raise _StartAgain from None
+        return serial.scheme(job)
+
+    def _whole(self, plan: Plan) -> Plan:
+        """A scheme may ignore the job's builder and make the plan itself."""
+        if self.communicating > 1:
+            raise InputError(
+                f"{self.trace.name} has {self.communicating} collectives, and the scheme makes a "
+                "whole plan for one; build on a Draft, and return its finish(ends)"
+            )
+        return plan
+
+    def _left_serial(self) -> list[str]:
+        names: dict[str, list[str]] = {}
+        for position, error in self.refusals.items():
+            names.setdefault(str(error), []).append(self.trace.kernels[position].name)
+        return [f"leaves {', '.join(dict.fromkeys(names[why]))} serial: {why}" for why in names]

@@ -1,0 +1,37 @@
+"""The schemes by name."""
+
+from collections.abc import Callable
+from typing import Any
+
+from archmodel.errors import InputError, did_you_mean
+from archmodel.schemes import chunked, copy_engine, cu_split, fused, in_switch, mc2, serial, t3
+from archmodel.schemes.scheme import Scheme, scheme_of
+
+SERIAL = "serial"
+EVERY_SCHEME = "all"
+# A program may add a plain function of its own.
+SCHEMES: dict[str, Callable[..., Any]] = {
+    SERIAL: Scheme(serial.scheme),
+    "t3": Scheme(t3.scheme, "t3"),
+    "t3-mca": Scheme(t3.scheme, "t3", arbiter="threshold"),
+    "t3-adaptive": Scheme(t3.scheme, "t3", arbiter="adaptive"),
+    "chunked": Scheme(chunked.scheme, "chunked"),
+    "cu-split": Scheme(cu_split.scheme, "cu_split"),
+    "copy-engine": Scheme(copy_engine.scheme, "copy_engine"),
+    "fused": Scheme(fused.scheme, "fused"),
+    "mc2": Scheme(mc2.scheme, "mc2"),
+    "in-switch": Scheme(in_switch.scheme, "switch"),
+}
+
+
+def scheme_named(name: str) -> Scheme:
+    if name not in SCHEMES:
+        hint = did_you_mean(name, (*SCHEMES, EVERY_SCHEME, "FILE.py"))
+        raise InputError(f"unknown scheme {name!r}{hint}")
+    return scheme_of(SCHEMES[name], name)
+
+
+def default_schemes(communicates: bool, independent: bool = False) -> tuple[str, ...]:
+    if not communicates:
+        return (SERIAL,)
+    return (SERIAL, "chunked", "copy-engine") if independent else (SERIAL, "t3", "t3-mca")

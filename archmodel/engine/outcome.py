@@ -20,12 +20,24 @@ _TRACKER = ("peak_entries", "triggers", "spills", "refills")
 _LINKS = ("peer", "payload_bytes", "wire_bytes", "busy_us")
 _UNITS = tuple(f"{activity.name.lower()}_us" for activity in Activity)
 _TASKS = ("released_us", "start_us", "end_us", "unit")
+_STAGES = (
+    "stage",
+    "end_us",
+    "dram_read_bytes",
+    "dram_write_bytes",
+    "dram_update_bytes",
+    "link_bytes",
+)
 _SAMPLES = ("time_us", "threshold", "tracker_entries", "queue_occupancy", "wire_bytes")
 
 
 def _columns(names: tuple[str, ...], *arrays: Any) -> Columns:
     arrays = arrays or (np.zeros(0, np.int64),) * len(names)
     return {name: np.array(array) for name, array in zip(names, arrays, strict=True)}
+
+
+def _dram_bytes(machine: Machine, dram: Controllers) -> NDArray[np.int64]:
+    return dram.bursts_by_source.array.reshape(-1, OPS) * machine.dram.burst_bytes
 
 
 def _dram(machine: Machine, dram: Controllers) -> dict[str, Any]:
@@ -43,7 +55,7 @@ def _dram(machine: Machine, dram: Controllers) -> dict[str, Any]:
         "mean_read_latency_cycles": channels["read_latency_cycles"] / bursts[:, Op.READ].clip(1),
     }
     return {
-        "dram_bytes": dram.bursts_by_source.array.reshape(-1, OPS) * machine.dram.burst_bytes,
+        "dram_bytes": _dram_bytes(machine, dram),
         "channels": _columns(tuple(columns), *columns.values()),
         "folded_requests": dram.layout.folded,
     }
@@ -70,6 +82,15 @@ def _tasks(plan: Plan, gpu: Gpu) -> Columns:
     firsts = np.array([first_unit(plan.machine, UnitKind(pool.kind)) for pool in plan.pools], int)
     times_us = (tasks[f"{name}_cycle"] / clock_mhz for name in ("released", "start", "end"))
     return _columns(_TASKS, *times_us, tasks["unit"] - firsts[tasks["pool"]])
+
+
+def _stages(machine: Machine, gpu: Gpu, time_us: float) -> Columns:
+    rows = gpu.stages.rows.array
+    ends_us = np.append(rows["end_cycle"][:-1] / machine.compute.clock_mhz, time_us)
+    totals = np.column_stack([rows["bursts"] * machine.dram.burst_bytes, rows["payload_bytes"]])
+    totals[-1] = *_dram_bytes(machine, gpu.dram).sum(axis=0), gpu.network.payload_bytes
+    moved = np.diff(np.maximum.accumulate(totals), axis=0, prepend=0)
+    return _columns(_STAGES, np.arange(len(rows)), np.maximum.accumulate(ends_us), *moved.T)
 
 
 def _samples(machine: Machine, gpu: Gpu, time_us: float) -> tuple[Columns, NDArray[np.int64]]:
@@ -104,6 +125,7 @@ def _gpu_outcome(plan: Plan, part: GpuPlan, gpu: Gpu, time_us: float) -> GpuOutc
         links=_links(gpu, machine.compute.clock_mhz),
         units=_units(machine, gpu, time_us),
         tasks=_tasks(plan, gpu),
+        stages=_stages(machine, gpu, time_us),
         tile_ready_us=np.where(ready_cycles < 0, np.nan, ready_cycles / machine.compute.clock_mhz),
         samples=samples,
         sampled_dram_bytes=sampled_dram_bytes,
@@ -130,6 +152,7 @@ def outcome_of_requests(machine: Machine, dram: Controllers, host_seconds: float
         links=_columns(_LINKS),
         units=_columns(_UNITS),
         tasks=_columns(_TASKS),
+        stages=_columns(_STAGES),
         tile_ready_us=np.zeros(0),
         samples=_columns(_SAMPLES),
         sampled_dram_bytes=np.zeros((0, 1, OPS), np.int64),

@@ -1,4 +1,8 @@
-"""Follow a kernel from its start to its end, and set the arbiter's threshold on the way."""
+"""Follow the stages of a workload: count what each moved, and arm the arbiter for its kernel."""
+
+from typing import Annotated
+
+import numpy as np
 
 from archmodel.engine.arbiter.adaptive import Pace, make_pace
 from archmodel.engine.arbiter.rules import Policy
@@ -7,11 +11,26 @@ from archmodel.engine.cache.crossbar import Crossbar, arrival_cycle
 from archmodel.engine.core.lists import NEVER
 from archmodel.engine.core.wheel import Wheel
 from archmodel.engine.dram.admission import set_threshold
-from archmodel.engine.dram.state import Controllers
-from archmodel.engine.jit import Arena, Ref, Struct, inline, kernel
+from archmodel.engine.dram.state import OPS, Controllers
+from archmodel.engine.jit import Arena, Ref, Rows, Struct, inline, kernel
 from archmodel.engine.network.topology import Network
 from archmodel.plan.model import GpuPlan, Plan
 from archmodel.plan.tables import Control
+
+
+class Progress(Struct):
+    """Of one stage on one GPU."""
+
+    tasks_left: int
+    workgroups: int  # tasks of its kernel
+    started: int
+    ended: int
+    flops_done: int
+
+    # The GPU's running totals when the last task ended.
+    end_cycle: int
+    bursts: Annotated[Rows[int], OPS]
+    payload_bytes: int
 
 
 class Stages(Struct):
@@ -19,6 +38,7 @@ class Stages(Struct):
     dram: Ref[Controllers]
     crossbar: Ref[Crossbar]
     network: Ref[Network]
+    rows: Rows[Progress]
     threshold: Threshold
     pace: Pace
 
@@ -26,7 +46,14 @@ class Stages(Struct):
 def make_stages(
     arena: Arena, plan: Plan, part: GpuPlan, policy: str, crossbar: Crossbar, network: Network
 ) -> Stages:
+    count = 1 + max(int(each.tasks["stage"].max(initial=0)) for each in plan.parts)
+    stage, in_kernel = part.tasks["stage"], part.tasks["in_kernel"] != 0
     return Stages(
+        rows=arena.table(
+            Progress,
+            tasks_left=np.bincount(stage, minlength=count),
+            workgroups=np.bincount(stage[in_kernel], minlength=count),
+        ),
         wheel=network.wheel,
         dram=crossbar.dram,
         crossbar=crossbar,
@@ -76,9 +103,7 @@ def apply_control(stages: Stages, control: int) -> None:
 
 @kernel
 def _urgency(stages: Stages) -> float:
-    pace, unsent_bytes = stages.pace, stages.pace.link_bytes
-    for index in range(len(stages.network.routes)):
-        unsent_bytes -= stages.network.routes[index].payload_bytes
+    pace, unsent_bytes = stages.pace, stages.pace.link_bytes - stages.network.payload_bytes
     flops_left = pace.flops - pace.flops_done
     kernel_cycles = (stages.wheel.now - pace.start_cycle) * (flops_left / max(pace.flops_done, 1))
     return unsent_bytes * pace.cycles_per_byte / (kernel_cycles + 1)
@@ -96,7 +121,24 @@ def _adapt(stages: Stages) -> None:
 
 
 @inline
-def count_flops(stages: Stages, flops: int) -> None:
+def count_flops(stages: Stages, stage: int, in_kernel: bool, flops: int) -> None:
+    stages.rows[stage].flops_done += flops if in_kernel else 0
     stages.pace.flops_done += flops
     if stages.pace.running and stages.wheel.now >= stages.pace.next_cycle:
         _adapt(stages)
+
+
+@inline
+def task_starts(stages: Stages, stage: int, in_kernel: bool) -> None:
+    stages.rows[stage].started += in_kernel
+
+
+@kernel
+def task_ends(stages: Stages, stage: int, in_kernel: bool) -> None:
+    progress = stages.rows[stage]
+    progress.ended += in_kernel
+    progress.tasks_left -= 1
+    if not progress.tasks_left:
+        progress.end_cycle, progress.payload_bytes = stages.wheel.now, stages.network.payload_bytes
+        for index in range(len(stages.dram.bursts_by_source)):
+            progress.bursts[index % OPS] += stages.dram.bursts_by_source[index]

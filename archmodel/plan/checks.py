@@ -8,6 +8,7 @@ from archmodel.plan.model import GpuPlan, Plan
 from archmodel.plan.tables import EVERY_GPU, LOCAL, MAX_DEPTH, NONE
 
 MAX_ADDRESS = 1 << 60
+MAX_STAGES = 1 << 20
 
 
 def _check_part(plan: Plan, part: GpuPlan) -> None:
@@ -24,6 +25,7 @@ def _check_part(plan: Plan, part: GpuPlan) -> None:
     within("a task's pool", tasks["pool"], 0, len(plan.pools))
     within("a task's source", tasks["source"], 0, len(plan.sources))
     within("a task's depth", tasks["depth"], 1, MAX_DEPTH + 1)
+    within("a task's stage", tasks["stage"], 0, MAX_STAGES)
     within("a task's slots", tasks["slots"], 1, 1 << 31)
     within("a task's counter", tasks["after_counter"], NONE, counters)
     within("a task's done counter", tasks["done"], NONE, counters)

@@ -30,6 +30,10 @@ class GpuOutcome:
     units: Columns
     # For each task of the plan: released_us, start_us, end_us, unit (within its kind)
     tasks: Columns
+    # For each stage of the plan: stage, end_us, and since the stage before: dram_read_bytes,
+    # dram_write_bytes, dram_update_bytes, link_bytes (payload). A stage ends when its tasks and
+    # those of all earlier stages have. The last ends with the run, so rows add up to its totals.
+    stages: Columns
     # When each tracked tile fired.
     tile_ready_us: NDArray[np.float64]
     # At up to 1024 moments: time_us, threshold (0 for none), tracker_entries, and since the

@@ -7,6 +7,7 @@ from archmodel.engine.compute.units import Unit, account
 from archmodel.engine.core.lists import give_back, pop, take
 from archmodel.engine.core.wheel import Happening, schedule
 from archmodel.engine.jit import inline, kernel
+from archmodel.engine.stages import task_ends, task_starts
 from archmodel.plan.tables import NONE, TrafficClass
 
 DISPATCHES_PER_EVENT = 64
@@ -46,6 +47,7 @@ def _start_task(compute: Compute, index: int, unit: int) -> None:
     task, item = compute.tasks[index], take(compute.context_lists)
     task.unit, task.start_cycle = unit, compute.wheel.now
     _occupy(compute.units[unit], task, 1, compute.wheel.now)
+    task_starts(compute.stages, task.stage, task.in_kernel)
     context = compute.contexts[item]
     context.task, context.unit, context.running = index, unit, True
     context.step, context.repeat = task.first_step, 0
@@ -90,6 +92,7 @@ def end_task(compute: Compute, item: int) -> None:
     context.running = False
     give_back(compute.context_lists, item)
     compute.tasks_left -= 1
+    task_ends(compute.stages, task.stage, task.in_kernel)
     if task.done != NONE:
         raise_counter(compute, task.done, 1)
     ask_for_dispatch(compute)

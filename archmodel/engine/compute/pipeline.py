@@ -120,9 +120,9 @@ def _compute(compute: Compute, item: int) -> None:
             return
         step, done = compute.steps[stage.step], max(now, context.last_done_cycle)
         if step.flops:
-            unit = compute.units[context.unit]
+            task, unit = compute.tasks[context.task], compute.units[context.unit]
             account(unit, now)
-            count_flops(compute.stages, step.flops)
+            count_flops(compute.stages, task.stage, task.in_kernel, step.flops)
             ticks = int(step.flops * unit.ticks_per_flop)
             unit.matrix_free_tick = max(unit.matrix_free_tick, now << TICK_BITS) + ticks
             done = max(done, cycle_after(unit.matrix_free_tick))

@@ -24,6 +24,8 @@ class TaskRow(Struct):
     depth: I32
     unit: I32
     traffic_class: I32
+    stage: I32
+    in_kernel: bool
 
 
 class StepRow(Struct):

@@ -45,6 +45,7 @@ def _transmit(network: Network, batch: Batch, destination: int) -> int:
     network.wire_bytes += wire_bytes
     if batch.sender == network.rank and not batch.overhead:
         route.payload_bytes += batch.size_bytes
+        network.payload_bytes += batch.size_bytes
     return cycle_after(wire.free_tick)
 
 

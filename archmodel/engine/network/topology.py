@@ -52,6 +52,7 @@ class Network(Struct):
     header_bytes: int
     switch_ticks_per_byte: float
     outbox: Queue
+    payload_bytes: int
     wire_bytes: int
 
 

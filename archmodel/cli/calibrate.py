@@ -40,8 +40,9 @@ def command(
 ) -> None:
     """Fit a machine's links and collectives to measurements.
 
-    LOG is the output of nccl-tests or rccl-tests, or a CSV file with the columns collective, gpus,
-    bytes and time_us. Half of the sizes are fitted, and the error is reported on the rest.
+    LOG is the output, JSON or CSV of nccl-tests or rccl-tests, or a CSV file with the columns
+    collective, gpus, bytes and time_us. Half of the sizes are fitted, and the error is reported on
+    the rest.
     """
     from archmodel.cli.progress import progress_bar
     from archmodel.studies.calibrate import calibrate

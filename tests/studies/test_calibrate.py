@@ -1,4 +1,4 @@
-"""Reading measured times, and fitting a machine to them."""
+"""Fitting a machine to measured times."""
 
 import json
 from pathlib import Path
@@ -6,71 +6,14 @@ from pathlib import Path
 import pytest
 
 import archmodel
-from archmodel.errors import ArchmodelWarning
 from archmodel.machine import load_machine
-from archmodel.studies.calibrate.measurements import read_measurements
 
-RANKS = "".join(
-    f"#  Rank {rank} Group 0 Pid 7 on box{rank // 2} device {rank % 2} [0x1b] NVIDIA H800\n"
-    for rank in range(4)
-)
-OLD = "#  size count type time algbw busbw error time algbw busbw error\n"
-NEW = "#  size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n"
+CASES = Path(__file__).parents[1] / "support" / "cases"
 
 
 def saved(tmp_path, text, name="run.log", encoding="utf-8"):
     (tmp_path / name).write_text(text, encoding=encoding)
     return tmp_path / name
-
-
-@pytest.mark.parametrize(
-    ("heading", "row", "collective"),
-    [
-        (OLD, "4000000 250000 float 100.0 40.00 30.00 0e+00 90.0 44.44 33.33 0e+00", "all-gather"),
-        (NEW, "4000000 250000 float 100.0 40.00 30.00 N/A 90.0 44.44 33.33 N/A", "all-to-all"),
-        (NEW, "4000000 250000 half none -1 100.0 40.00 30.00 0 90.0 44.44 33.33 N/A", "all-to-all"),
-        (NEW, "4000000 250000 float sum 100 40.00 30.00 0 90.0 44.44 33.33 0", "reduce-scatter"),
-        (NEW, "4000000 1000000 float sum -1 100.0 40.00 60.00 0 90.0 44.4 66.7 0", "all-reduce"),
-        (NEW, "4000000 1000000 float sum -1 100 40.00 60.00 0 90 44.4 66.7 0", "all-reduce"),
-        (NEW, "4000000 1000000 float sum -1 100.0 40.00 60.00 0box:1 NCCL INFO x", "all-reduce"),
-    ],
-)
-def test_an_unnamed_log_is_known_by_its_columns(tmp_path, heading, row, collective):
-    empty = "0 0 float 1.50 0.00 0.00 N/A 1.40 0.00 0.00 N/A\n"
-    text = f"NCCL version 2.7\n{RANKS}{heading}box0:1 [0] NCCL INFO Launch\n{empty}{row}\n"
-    (point,) = read_measurements(saved(tmp_path, text))
-    assert point[:6] == (collective, 4, 4_000_000, 100.0, 2, "NVIDIA H800")
-
-
-def test_a_log_of_several_tests_keeps_those_that_are_modelled_and_ran(tmp_path):
-    row = "1024 256 float sum -1 10.0 0.10 0.15 0 9.0 0.11 0.17 0\n"
-    text = "".join(
-        f"# Collective test starting: {name}_perf\n{RANKS}{NEW}{rows}"
-        for name, rows in (("all_reduce", row), ("sendrecv", row), ("all_gather", ""))
-    )
-    with pytest.warns(ArchmodelWarning) as warnings:
-        points = read_measurements(saved(tmp_path, text.replace("\n", "\r\n"), encoding="utf-16"))
-    assert [point.collective for point in points] == ["all-reduce"]
-    assert len(warnings) == 2
-
-
-def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
-    text = "\ufeffCollective;GPUs;Size (B);Time (µs)\nAllGather;8;1 MiB;12,5\n"
-    (point,) = read_measurements(saved(tmp_path, text, "times.csv"))
-    assert point[:4] == ("all-gather", 8, 1 << 20, 12.5)
-
-
-@pytest.mark.filterwarnings("ignore::archmodel.errors.ArchmodelWarning")
-def test_real_logs(samples):
-    def summary(name):
-        points = read_measurements(samples / "nccl-tests" / name)
-        return {(point.collective, point.gpus, point.nodes) for point in points}
-
-    assert summary("a100x8_all_gather_old_no_redop_column.log") == {("all-gather", 8, 1)}
-    assert summary("a100x8_alltoall_old_blank_redop.log") == {("all-to-all", 8, 1)}
-    assert summary("a100x8_reduce_scatter_old.log") == {("reduce-scatter", 8, 1)}
-    assert summary("h100_two_nodes_interrupted.log") == {("all-to-all", 2, 2)}
-    assert len(summary("h100x4_five_tests_v2.17.8.log")) == 4
 
 
 def test_the_fit_recovers_a_known_machine_and_never_sees_the_judged_rows(cli, tiny_config):
@@ -111,9 +54,45 @@ def test_with_the_line_rate_kept_the_fit_finds_the_header(tiny_config, tmp_path)
 
 
 @pytest.mark.parametrize(
+    ("name", "per_node"), [("rccl-csv-a.csv", 2), ("nccl-split-groups-a.log", 1)]
+)
+def test_times_across_nodes_fit_the_network_and_nothing_else(cli, tiny_config, name, per_node):
+    assert cli("calibrate", CASES / name, "-o", "my.toml", "--config", tiny_config).exit_code == 0
+    fitted, start = load_machine("my.toml"), load_machine(tiny_config)
+    assert (fitted.link, fitted.collective) == (start.link, start.collective)
+    assert fitted.nodes.gpus_per_node == per_node and fitted.nodes.gb_per_s != start.nodes.gb_per_s
+
+
+def test_the_link_and_the_network_each_come_from_their_own_points(tiny_config, tmp_path):
+    truth = {"link.gb_per_s": 9, "nodes.gb_per_s": 2, "nodes.gpus_per_node": 2}
+    text = "collective,gpus,nodes,bytes,time_us\n"
+    for gpus in (2, 4):
+        run = archmodel.collective(
+            "all-gather", "512K", gpus=gpus, config=tiny_config, overrides=truth
+        )
+        text += f"all-gather,{gpus},{gpus // 2},512KiB,{run.summary.time_us[0]}\n"
+    found = archmodel.calibrate(saved(tmp_path, text), config=tiny_config).parameters
+    assert dict(zip(found.key, found.fitted, strict=True)) == pytest.approx(
+        {"link.gb_per_s": 9, "nodes.gb_per_s": 2}, rel=0.03
+    )
+
+
+def test_a_poor_fit_says_so_on_the_screen_and_in_the_config(cli, tiny_config):
+    Path("allgather.csv").write_text("gpus,bytes,time_us\n2,64KiB,300\n2,128KiB,20\n")
+    run = cli("calibrate", "allgather.csv", "-o", "my.toml", "--config", tiny_config)
+    for text in (run.stderr, Path("my.toml").read_text()):
+        assert "errs by up to 9" in text and "`judge` points of all-gather" in text
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("hello\n", "no times"),
+        (
+            "collective,gpus,nodes,bytes,time_us,machine\nallgather,4,1,64,5,a100\n"
+            "allgather,4,2,64,5,a100",
+            "one size of node at a time",
+        ),
         ("bytes,time_us\n1024,5\n", "--collective"),
         ("collective,bytes,time_us\nall-gather,1024,5\n", "--gpus"),
         ("collective,gpus,bytes,time_us\nall-gather,2,1024,-5\n", "line 2"),

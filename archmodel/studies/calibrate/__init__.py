@@ -1,11 +1,8 @@
 """Fit a machine's links and collectives to measured times."""
 
 import os
-import re
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
@@ -18,19 +15,28 @@ from archmodel.io.output import atomic_text, check_distinct, check_writable
 from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine, preset_names
 from archmodel.machine.keys import field_of, flatten, nested
-from archmodel.machine.loading import CONFIG_VERSION, DEFAULT_PRESET, config_path
+from archmodel.machine.loading import CONFIG_VERSION, config_path
 from archmodel.results import Result, provenance
 from archmodel.studies.calibrate.fitting import Times, fit, value_of
 from archmodel.studies.calibrate.measurements import Measurement, read_measurements
+from archmodel.studies.calibrate.points import (
+    assign_use,
+    choose_machine,
+    merge_repeats,
+    node_settings,
+    on_nodes_of,
+    within,
+)
 from archmodel.studies.collective import Case, bus_share, plan_alone
 from archmodel.studies.simulate import Progress, run_plans
-from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER
-from archmodel.units import format_size, parse_size
+from archmodel.trace.model import ALL_REDUCE
+from archmodel.units import parse_size
 
 DEFAULT_MAX_BYTES = 256 << 20
 IN_SWITCH_FROM_BYTES = 32 << 20  # the smallest all-reduce that we take to have used the switch
-_MOST_TELLING_FIRST = (REDUCE_SCATTER, ALL_GATHER, ALL_REDUCE, ALL_TO_ALL)
-_SAME_DIE = {"a800": "a100", "h800": "h100", "gh200": "h200"}
+# Past either of these, on the points of one use and collective, a fit is called poor.
+POOR_MEAN_ERROR, POOR_MAX_ERROR = 0.15, 0.30
+LEAST_LOAD = 0.25  # of a link, by the fastest point, for the points to show its rate
 
 
 def calibrate(
@@ -60,11 +66,11 @@ def calibrate(
     for key in keep:
         field_of(key)
     found = [point for path in paths for point in read_measurements(path, collective, gpus)]
-    config, found = _choose_machine(config, found, paths[0])
-    settings = _node_settings(found, paths[0]) | dict(flatten(overrides or {}))
+    config, found = choose_machine(config, found, paths[0])
+    settings = node_settings(found, paths[0]) | dict(flatten(overrides or {}))
     base = load_machine(config, settings)
-    found = _merge_repeats(found)
-    points = _assign_use(_within(found, parse_size(max_bytes), paths[0]), paths[0])
+    found = merge_repeats(on_nodes_of(base, found, paths[0]))
+    points = assign_use(within(found, parse_size(max_bytes), paths[0]), paths[0])
     cases = cases_for(base, [*points, *found])[: len(points)]  # the largest show the algorithm
 
     def simulate(machine: Machine, chosen: Sequence[Case]) -> Times:
@@ -76,12 +82,16 @@ def calibrate(
     if not values:
         raise InputError("--keep leaves no key to fit")
     machine = load_machine(base, values)
-    if output is not None:
-        _write_config(Path(output), config, machine, [*settings, *values])
     table = _points_table(points, cases, simulate(machine, cases))
+    summary = _summary(table)
+    doubts = [*_poor_errors(summary), *_unseen_rates(values, points)]
+    if output is not None:
+        _write_config(Path(output), config, machine, [*settings, *values], doubts)
+    for doubt in doubts:
+        warn(doubt)
     changes = [(key, value_of(base, key), value) for key, value in values.items()]
     tables = {
-        "summary": _summary(table),
+        "summary": summary,
         "parameters": pd.DataFrame(changes, columns=["key", "start", "fitted"]),
         "points": table,
     }
@@ -100,8 +110,7 @@ def cases_for(machine: Machine, points: Sequence[Measurement]) -> list[Case]:
         for point in points
         if machine.switch.reduces
         and (point.collective, point.nodes) == (ALL_REDUCE, 1)
-        and point.size_bytes * bus_share(ALL_REDUCE, point.gpus) / point.time_us / 1e3
-        > 1.1 * ring_limit
+        and _bus_gb_per_s(point) > 1.1 * ring_limit
     }
     cases = []
     for collective, gpus, size_bytes, *_ in points:
@@ -131,67 +140,6 @@ def simulated_us(
     return np.array([run.outcome.time_us for run in runs.values()])
 
 
-def _preset_of(device: str) -> str | None:
-    words = [_SAME_DIE.get(word, word) for word in re.split(r"[\W_]+", device.lower())]
-    return next((name for name in preset_names() if name in (*words, device.lower())), None)
-
-
-def _choose_machine(
-    config: PathLike | None, points: list[Measurement], path: PathLike
-) -> tuple[PathLike, list[Measurement]]:
-    """A table of several machines gives the rows of the one that `config` names."""
-    devices = sorted({_preset_of(point.device) or point.device for point in points} - {""})
-    if len(devices) > 1:
-        if (name := Path(config or "").stem.lower()) not in devices:
-            raise InputError(f"{path}: times of {', '.join(devices)}; choose one with --config")
-        points = [p for p in points if (_preset_of(p.device) or p.device) == name]
-    if config is None and not (config := _preset_of(devices[0]) if devices else None):
-        warn(
-            f"{path} names no GPU that has a preset; starting from {DEFAULT_PRESET} (see --config)"
-        )
-    return config or DEFAULT_PRESET, points
-
-
-def _node_settings(points: Sequence[Measurement], path: PathLike) -> dict[str, Any]:
-    sizes = {point.gpus // point.nodes for point in points if point.nodes > 1}
-    if len(sizes) > 1:
-        raise InputError(f"{path}: the tests have nodes of different sizes; fit them one by one")
-    return {"nodes.gpus_per_node": sizes.pop()} if sizes else {}
-
-
-def _merge_repeats(points: Sequence[Measurement]) -> list[Measurement]:
-    """The median of each case's times."""
-    repeats = defaultdict(list)
-    for point in points:
-        repeats[point._replace(time_us=0, device="")].append(point.time_us)
-    return [point._replace(time_us=median(times)) for point, times in sorted(repeats.items())]
-
-
-def _within(points: list[Measurement], max_bytes: int, path: PathLike) -> list[Measurement]:
-    kept = [point for point in points if point.size_bytes <= max_bytes or point.use == "fit"]
-    limit = f"above {format_size(max_bytes)}"
-    if not kept:
-        raise InputError(f"{path}: every size is {limit}; raise --max-bytes")
-    if len(kept) < len(points):
-        warn(f"{len(points) - len(kept)} points {limit} are left out (see --max-bytes)")
-    return kept
-
-
-def _assign_use(points: list[Measurement], path: PathLike) -> list[Measurement]:
-    """Unless the file says which to fit: every second size of one collective, largest first."""
-    if any(point.use == "fit" for point in points):
-        return [point._replace(use=point.use or "judge") for point in points]
-    free = [point for point in points if not point.use]
-    if not free:
-        raise InputError(f"{path}: no row has use = fit")
-    fitted = set()
-    for gpus in {point.gpus for point in free}:
-        series = [point for point in free if point.gpus == gpus]
-        name = min((point.collective for point in series), key=_MOST_TELLING_FIRST.index)
-        fitted.update([point for point in series if point.collective == name][::-2])
-    return [point._replace(use="fit" if point in fitted else "judge") for point in points]
-
-
 def _points_table(
     points: Sequence[Measurement], cases: Sequence[Case], times_us: Times
 ) -> pd.DataFrame:
@@ -202,7 +150,7 @@ def _points_table(
     table["protocol"] = [case.protocol or "none" for case in cases]
     table["time_us"] = times_us
     table["error"] = times_us / table["measured_us"] - 1
-    names = "collective gpus buffer_bytes algorithm protocol use measured_us time_us error"
+    names = "collective gpus nodes buffer_bytes algorithm protocol use measured_us time_us error"
     return table[names.split()]
 
 
@@ -211,7 +159,35 @@ def _summary(points: pd.DataFrame) -> pd.DataFrame:
     return errors.agg(points="size", mean_error="mean", max_error="max").reset_index()
 
 
-def _write_config(output: Path, config: PathLike, machine: Machine, keys: Sequence[str]) -> None:
+def _poor_errors(summary: pd.DataFrame) -> list[str]:
+    is_poor = (summary["mean_error"] > POOR_MEAN_ERROR) | (summary["max_error"] > POOR_MAX_ERROR)
+    return [
+        f"the fitted config errs by up to {row.max_error:.0%} (mean {row.mean_error:.0%}) on the "
+        f"`{row.use}` points of {row.collective}; check the GPU, the nodes and the channels"
+        for row in summary[is_poor].itertuples()
+    ]
+
+
+def _unseen_rates(values: Mapping[str, float], points: Sequence[Measurement]) -> list[str]:
+    """Small buffers are bound by latency, and meet their times with almost any line rate."""
+    doubts = []
+    for key, across in (("link.gb_per_s", False), ("nodes.gb_per_s", True)):
+        rates = [_bus_gb_per_s(p) for p in points if p.use == "fit" and (p.nodes > 1) == across]
+        if key in values and max(rates) < LEAST_LOAD * values[key]:
+            doubts.append(
+                f"{key} = {values[key]:g} rests on points that reach {max(rates):.3g} GB/s at "
+                f"most; measure larger buffers, or --keep {key}"
+            )
+    return doubts
+
+
+def _bus_gb_per_s(point: Measurement) -> float:
+    return point.size_bytes * bus_share(point.collective, point.gpus) / point.time_us / 1e3
+
+
+def _write_config(
+    output: Path, config: PathLike, machine: Machine, keys: Sequence[str], doubts: Sequence[str]
+) -> None:
     base = os.fspath(config)
     if base.strip().lower() not in preset_names():
         base = os.path.relpath(config_path(config).resolve(), output.resolve().parent)
@@ -219,4 +195,6 @@ def _write_config(output: Path, config: PathLike, machine: Machine, keys: Sequen
     written = nested((key, "none" if values[key] is None else values[key]) for key in keys)
     document = {"version": CONFIG_VERSION, "base": base} | written
     with atomic_text(output) as file:
-        file.write("# Fitted by `archmodel calibrate`.\n" + tomli_w.dumps(document))
+        file.write("# Fitted by `archmodel calibrate`.\n")
+        file.writelines(f"# Warning: {doubt}.\n" for doubt in doubts)
+        file.write(tomli_w.dumps(document))

@@ -25,6 +25,7 @@ MAX_RATE_CHANGE = 2  # in one round
 DAMPING = 1e-3  # the error that a probe's length is worth, so that a flat direction stays put
 UNLIMITED_UNIT_GB_PER_S = 50  # where a fit starts if the machine sets no rate
 HEADER = "link.header_bytes"
+NETWORK = ["nodes.gb_per_s", "nodes.post_ns", "nodes.latency_ns"]
 
 
 def fit(
@@ -36,22 +37,28 @@ def fit(
 ) -> dict[str, float]:
     """Each protocol's points fix its own keys, one key at most for each point.
 
-    Simple goes first: only its large messages show the link, on which the others depend.
+    Simple goes first: only its large messages show the link, on which the others depend. Points
+    that span nodes go last, and fix nothing but the network.
     """
+    per_node = machine.nodes.gpus_per_node
+    across = [bool(per_node and case.gpus > per_node) for case in cases]
+    rounds = [
+        (
+            _keys(machine, protocol, keep),
+            [i for i, case in enumerate(cases) if case.protocol == protocol and not across[i]],
+        )
+        for protocol in ("Simple", "LL128", "LL", None)
+    ]
+    rounds.append((NETWORK, [index for index, spans in enumerate(across) if spans]))
     values: dict[str, float] = {}
-    for protocol in ("Simple", "LL128", "LL", None):
-        members = [index for index, case in enumerate(cases) if case.protocol == protocol]
-        chosen = [cases[index] for index in members]
-        keys = [key for key in _keys(machine, protocol, cases, keep) if key not in keep]
-        if keys := keys[: len(chosen)]:
-            trial = load_machine(machine, values)
+    for candidates, members in rounds:
+        if keys := [key for key in candidates if key not in keep][: len(members)]:
+            trial, chosen = load_machine(machine, values), [cases[index] for index in members]
             values |= _least_squares(trial, keys, chosen, measured_us[members], simulate)
     return values
 
 
-def _keys(
-    machine: Machine, protocol: str | None, cases: Sequence[Case], keep: Collection[str]
-) -> list[str]:
+def _keys(machine: Machine, protocol: str | None, keep: Collection[str]) -> list[str]:
     """The most telling first. Only a collective in the switch has no protocol."""
     if protocol is None:
         return ["switch.reduce_gb_per_s", "switch.start_ns"]
@@ -61,9 +68,6 @@ def _keys(
     if protocol != "Simple":
         return [start, rate, step] if protocol == "LL" else [rate, start, step]
     link = HEADER if "link.gb_per_s" in keep else "link.gb_per_s"
-    most_gpus = max(case.gpus for case in cases)
-    if most_gpus > (machine.nodes.gpus_per_node or most_gpus):
-        link = "nodes.gb_per_s"
     if machine.collective.pass_size:  # a block's rate then follows from the latencies
         return [link, start, step]
     return [link, start, rate, step]
@@ -86,6 +90,7 @@ def _least_squares(
     """The values with the least sum of squared relative errors."""
     is_rate = np.array([key.endswith("gb_per_s") for key in keys])
     lengths = np.array([PROBE_BYTES if key == HEADER else PROBE_NS for key in keys])
+    least = np.array([key.endswith("latency_ns") for key in keys], float)  # a hop takes time
 
     def values_at(point: Times) -> dict[str, float]:
         values = np.divide(1, point, out=point.copy(), where=is_rate)
@@ -108,7 +113,7 @@ def _least_squares(
             else errors_at(point + probe) - errors
             for key, probe in zip(keys, np.diag(probes), strict=True)
         ]
-        lowest = np.where(is_rate, point / MAX_RATE_CHANGE, 0)
+        lowest = np.where(is_rate, point / MAX_RATE_CHANGE, least)
         highest = np.where(is_rate, point * MAX_RATE_CHANGE, np.inf)
         bounds = (lowest - point) / probes, (highest - point) / probes
         gain = 0.0

@@ -1,5 +1,5 @@
 """What your own arbiter policy sees and returns. See docs/extending/policies.md."""
 
-from archmodel.engine.arbiter.rules import ChannelView, Choice
+from archmodel.engine.arbiter.views import ChannelView, Choice
 
 __all__ = ["ChannelView", "Choice"]

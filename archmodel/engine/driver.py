@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
+from archmodel.engine.arbiter.demand import Demand, demands
+from archmodel.engine.arbiter.state import follows_progress
 from archmodel.engine.core.logs import Listener, empty_logs, make_logs
 from archmodel.engine.dram.feed import Feed, feed_requests
 from archmodel.engine.dram.state import make_controllers, make_room_for_requests
@@ -16,6 +18,7 @@ from archmodel.engine.jit import Arena
 from archmodel.engine.loop import ALL_WORK, EXCHANGE, run_system
 from archmodel.engine.outcome import outcome_of, outcome_of_requests
 from archmodel.engine.policy import ChosenPolicy, UserPolicy
+from archmodel.engine.stages import count_stages
 from archmodel.engine.stalls import raise_if_stalled
 from archmodel.machine.model import Machine
 from archmodel.plan.checks import check_plan
@@ -47,13 +50,14 @@ class _Run:
             cancel,
         )
         self.policy = ChosenPolicy(plan, policy)
-        self.system = make_system(
-            self.arena, plan, self.policy.kind, make_logs(self.arena, *listeners)
-        )
+        self.system = make_system(self.arena, plan, make_logs(self.arena, *listeners))
         self.gpus = [self.system.gpus[index] for index in range(len(plan.parts))]
         self.repeats = sum(int(part.steps["repeat"].sum()) for part in plan.parts)
         for gpu in self.gpus:
             self.policy.install(gpu.dram.arbiter)
+        if follows_progress(self.gpus[0].dram.arbiter):
+            for gpu, rows in zip(self.gpus, demands(plan, count_stages(plan)), strict=True):
+                gpu.stages.demands = self.arena.records(Demand, rows)
 
     def attend(self, gpus: Iterable[int]) -> None:
         """Do what a kernel cannot: allocate, call listeners, raise."""

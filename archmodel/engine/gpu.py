@@ -59,7 +59,7 @@ def _most_batches_an_event(plan: Plan, part: GpuPlan) -> int:
     return (MAX_DEPTH * int(np.bincount(remote).max(initial=0)) + 2) * plan.gpus + SPARE_ITEMS
 
 
-def _build_gpu(arena: Arena, plan: Plan, part: GpuPlan, policy: str, logs: Logs, gpu: Gpu) -> None:
+def _build_gpu(arena: Arena, plan: Plan, part: GpuPlan, logs: Logs, gpu: Gpu) -> None:
     machine, rank = plan.machine, part.rank
     gpu.rank = rank
     margin = _most_batches_an_event(plan, part)
@@ -72,7 +72,7 @@ def _build_gpu(arena: Arena, plan: Plan, part: GpuPlan, policy: str, logs: Logs,
     gpu.cache = make_cache(arena, machine, gpu.batches, gpu.crossbar)
     gpu.network = make_network(arena, plan, rank, gpu.batches)
     gpu.tracker = make_tracker(arena, machine, part.tiles, gpu.batches, gpu.crossbar)
-    gpu.stages = make_stages(arena, plan, part, policy, gpu.crossbar, gpu.network)
+    gpu.stages = make_stages(arena, plan, part, gpu.crossbar, gpu.network)
     gpu.compute = make_compute(arena, plan, part, gpu.cache, gpu.network, gpu.stages)
     gpu.samples = make_samples(arena, gpu.crossbar, gpu.tracker, gpu.network)
     gpu.event_margin = len(gpu.compute.contexts) + SPARE_ITEMS  # one counter may wake every task
@@ -81,11 +81,11 @@ def _build_gpu(arena: Arena, plan: Plan, part: GpuPlan, policy: str, logs: Logs,
         gpu.start_cycle = round(machine.uneven.late_start_us * machine.compute.clock_mhz)
 
 
-def make_system(arena: Arena, plan: Plan, policy: str, logs: Logs) -> System:
+def make_system(arena: Arena, plan: Plan, logs: Logs) -> System:
     """Every GPU writes to the memory of `logs`, so with a listener they must take turns."""
     gpus = arena.rows(Gpu, len(plan.parts))
     for index, part in enumerate(plan.parts):
-        _build_gpu(arena, plan, part, policy, logs, gpus[index])
+        _build_gpu(arena, plan, part, logs, gpus[index])
     return System(gpus=gpus, epoch_cycles=shortest_latency_cycles(plan.machine))
 
 

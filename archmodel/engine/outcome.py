@@ -129,7 +129,7 @@ def _gpu_outcome(plan: Plan, part: GpuPlan, gpu: Gpu, time_us: float) -> GpuOutc
         tile_ready_us=np.where(ready_cycles < 0, np.nan, ready_cycles / machine.compute.clock_mhz),
         samples=samples,
         sampled_dram_bytes=sampled_dram_bytes,
-        threshold=0 if gpu.stages.threshold.last_held == NEVER else gpu.stages.threshold.last_held,
+        threshold=0 if gpu.stages.last_held == NEVER else gpu.stages.last_held,
     )
 
 

@@ -11,7 +11,8 @@ from typing import Any
 import numba
 from numba.core.errors import NumbaError
 
-from archmodel.engine.arbiter.rules import Arbiter, ChannelView, Choice, Policy
+from archmodel.engine.arbiter.state import Arbiter, Policy
+from archmodel.engine.arbiter.views import ChannelView, Choice
 from archmodel.engine.jit.intrinsics import CALLBACK
 from archmodel.engine.jit.lowering import StructType
 from archmodel.errors import InputError, did_you_mean
@@ -22,7 +23,7 @@ BUILT_IN = {
     "round-robin": Policy.ROUND_ROBIN,
     "priority": Policy.PRIORITY,
     "threshold": Policy.THRESHOLD,
-    "adaptive": Policy.THRESHOLD,  # the same rule, under a threshold that moves
+    "adaptive": Policy.ADAPTIVE,
 }
 FAILED = -2
 
@@ -109,10 +110,6 @@ class ChosenPolicy:
         else:
             self._callee = CALLBACK(self._call_in_python)
             self._address = ctypes.cast(self._callee, ctypes.c_void_p).value or 0
-
-    @property
-    def kind(self) -> str:
-        return "user" if self._address else self.name
 
     def _call_in_python(self, address: int) -> int:
         view: Any = ChannelView.from_address(address)  # type: ignore[attr-defined]

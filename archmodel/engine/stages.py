@@ -4,9 +4,9 @@ from typing import Annotated
 
 import numpy as np
 
-from archmodel.engine.arbiter.adaptive import Pace, make_pace
-from archmodel.engine.arbiter.rules import Policy
-from archmodel.engine.arbiter.threshold import Picking, Threshold, make_threshold
+from archmodel.engine.arbiter.demand import Demand
+from archmodel.engine.arbiter.state import make_kernel_view, steer
+from archmodel.engine.arbiter.views import NO_THRESHOLD, KernelView, Moment
 from archmodel.engine.cache.crossbar import Crossbar, arrival_cycle
 from archmodel.engine.core.lists import NEVER
 from archmodel.engine.core.wheel import Wheel
@@ -15,7 +15,7 @@ from archmodel.engine.dram.state import OPS, Controllers
 from archmodel.engine.jit import Arena, Ref, Rows, Struct, inline, kernel
 from archmodel.engine.network.topology import Network
 from archmodel.plan.model import GpuPlan, Plan
-from archmodel.plan.tables import Control
+from archmodel.plan.tables import NONE
 
 
 class Progress(Struct):
@@ -25,7 +25,6 @@ class Progress(Struct):
     workgroups: int  # tasks of its kernel
     started: int
     ended: int
-    flops_done: int
 
     # The GPU's running totals when the last task ended.
     end_cycle: int
@@ -39,104 +38,106 @@ class Stages(Struct):
     crossbar: Ref[Crossbar]
     network: Ref[Network]
     rows: Rows[Progress]
-    threshold: Threshold
-    pace: Pace
+    demands: Rows[Demand]  # empty unless the policy follows the kernel's progress
+    peak_bursts_per_cycle: float
+    interval_cycles: int
+
+    # The kernel that the arbiter protects: where two overlap, the later to start.
+    current: int  # its stage
+    start_cycle: int
+    start_bursts: int
+    flops_done: int
+    next_cycle: int  # of Moment.PROGRESS
+    last_held: int  # the threshold when the last kernel ended
+    shown: KernelView
+
+
+def count_stages(plan: Plan) -> int:
+    return 1 + max(int(part.tasks["stage"].max(initial=0)) for part in plan.parts)
 
 
 def make_stages(
-    arena: Arena, plan: Plan, part: GpuPlan, policy: str, crossbar: Crossbar, network: Network
+    arena: Arena, plan: Plan, part: GpuPlan, crossbar: Crossbar, network: Network
 ) -> Stages:
-    count = 1 + max(int(each.tasks["stage"].max(initial=0)) for each in plan.parts)
+    machine, dram, count = plan.machine, plan.machine.dram, count_stages(plan)
     stage, in_kernel = part.tasks["stage"], part.tasks["in_kernel"] != 0
+    bursts_per_us = dram.channels * dram.clock_mhz / dram.burst_cycles
     return Stages(
+        wheel=network.wheel,
+        dram=crossbar.dram,
+        crossbar=crossbar,
+        network=network,
         rows=arena.table(
             Progress,
             tasks_left=np.bincount(stage, minlength=count),
             workgroups=np.bincount(stage[in_kernel], minlength=count),
         ),
-        wheel=network.wheel,
-        dram=crossbar.dram,
-        crossbar=crossbar,
-        network=network,
-        threshold=make_threshold(arena, plan.machine, policy),
-        pace=make_pace(plan, part) if policy == "adaptive" else Pace(),
+        peak_bursts_per_cycle=bursts_per_us / machine.compute.clock_mhz,
+        interval_cycles=machine.arbiter.adaptive_interval_cycles,
+        current=NONE,
+        last_held=NO_THRESHOLD,
+        shown=make_kernel_view(arena, machine, crossbar.request_bursts),
     )
 
 
 @kernel
-def _bursts_served(stages: Stages) -> int:
+def _bursts_served(dram: Controllers) -> int:
     bursts = 0
-    for index in range(len(stages.dram.bursts_by_source)):
-        bursts += stages.dram.bursts_by_source[index]
+    for index in range(len(dram.bursts_by_source)):
+        bursts += dram.bursts_by_source[index]
     return bursts
 
 
 @kernel
-def _from_first_wave(stages: Stages) -> int:
-    state, threshold = stages.threshold, NEVER
-    peak_bursts = max(stages.wheel.now - state.kernel_start_cycle, 1) * state.peak_bursts_per_cycle
-    share = (_bursts_served(stages) - state.kernel_start_bursts) / peak_bursts
-    for index in range(len(state.levels)):
-        if share >= state.levels[index].from_share:
-            threshold = state.levels[index].threshold
-    return threshold
+def _tell_arbiter(stages: Stages, moment: Moment) -> None:
+    view, dram, now = stages.shown, stages.dram, stages.wheel.now
+    view.moment = moment
+    view.elapsed_cycles = now - stages.start_cycle
+    view.flops_done = stages.flops_done
+    peak_bursts = max(view.elapsed_cycles, 1) * stages.peak_bursts_per_cycle
+    view.dram_share = (_bursts_served(dram) - stages.start_bursts) / peak_bursts
+    if len(stages.demands):
+        demand = stages.demands[stages.current]
+        view.flops = demand.flops
+        view.unsent_bytes = max(demand.sent_bytes - stages.network.payload_bytes, 0)
+        view.feeds_kernel = demand.feeds_kernel
+        view.link_gb_per_s = demand.link_gb_per_s
+    if moment == Moment.KERNEL_STARTS or moment == Moment.KERNEL_ENDS:
+        view.threshold = NO_THRESHOLD
+    steer(dram.arbiter, view)
+    set_threshold(dram, view.threshold, view.mode, arrival_cycle(stages.crossbar, now))
 
 
 @kernel
-def apply_control(stages: Stages, control: int) -> None:
-    state, threshold = stages.threshold, stages.dram.arbiter.threshold
-    if control == Control.KERNEL_STARTS:
-        state.kernel_start_cycle, state.kernel_start_bursts = (
-            stages.wheel.now,
-            _bursts_served(stages),
-        )
-        threshold = state.fixed
-        stages.pace.running = state.picking == Picking.ADAPTIVE and not stages.pace.feeds_kernel
-        stages.pace.start_cycle = stages.wheel.now
-    elif control == Control.KERNEL_ENDS:
-        state.last_held, threshold = threshold, NEVER
-        stages.pace.running = False
-    elif state.picking == Picking.FIRST_WAVE:
-        threshold = _from_first_wave(stages)
-    set_threshold(stages.dram, threshold, arrival_cycle(stages.crossbar, stages.wheel.now))
-
-
-@kernel
-def _urgency(stages: Stages) -> float:
-    pace, unsent_bytes = stages.pace, stages.pace.link_bytes - stages.network.payload_bytes
-    flops_left = pace.flops - pace.flops_done
-    kernel_cycles = (stages.wheel.now - pace.start_cycle) * (flops_left / max(pace.flops_done, 1))
-    return unsent_bytes * pace.cycles_per_byte / (kernel_cycles + 1)
-
-
-@kernel
-def _adapt(stages: Stages) -> None:
-    pace, now, urgency = stages.pace, stages.wheel.now, _urgency(stages)
-    takes_turns = urgency >= 1 and pace.links_are_slow
-    stages.dram.arbiter.policy = Policy.ROUND_ROBIN if takes_turns else Policy.THRESHOLD
-    share = stages.crossbar.request_bursts + int(min(urgency, 1.0) * pace.queue_entries)
-    threshold = NEVER if urgency >= 1 else share
-    set_threshold(stages.dram, threshold, arrival_cycle(stages.crossbar, now))
-    pace.next_cycle = now + pace.interval_cycles
+def task_starts(stages: Stages, stage: int, in_kernel: bool) -> None:
+    progress = stages.rows[stage]
+    progress.started += in_kernel
+    if in_kernel and progress.started == 1:
+        stages.current, stages.flops_done, stages.shown.mode = stage, 0, 0
+        stages.start_cycle, stages.start_bursts = stages.wheel.now, _bursts_served(stages.dram)
+        stages.next_cycle = 0 if len(stages.demands) else NEVER
+        _tell_arbiter(stages, Moment.KERNEL_STARTS)
 
 
 @inline
 def count_flops(stages: Stages, stage: int, in_kernel: bool, flops: int) -> None:
-    stages.rows[stage].flops_done += flops if in_kernel else 0
-    stages.pace.flops_done += flops
-    if stages.pace.running and stages.wheel.now >= stages.pace.next_cycle:
-        _adapt(stages)
-
-
-@inline
-def task_starts(stages: Stages, stage: int, in_kernel: bool) -> None:
-    stages.rows[stage].started += in_kernel
+    if in_kernel and stage == stages.current:
+        stages.flops_done += flops
+        if stages.wheel.now >= stages.next_cycle:
+            stages.next_cycle = stages.wheel.now + stages.interval_cycles
+            _tell_arbiter(stages, Moment.PROGRESS)
 
 
 @kernel
 def task_ends(stages: Stages, stage: int, in_kernel: bool) -> None:
     progress = stages.rows[stage]
     progress.ended += in_kernel
+    if in_kernel and stage == stages.current:
+        if progress.ended == 1:
+            _tell_arbiter(stages, Moment.FIRST_WAVE_ENDS)
+        if progress.ended == progress.workgroups:
+            stages.last_held = stages.dram.arbiter.threshold
+            _tell_arbiter(stages, Moment.KERNEL_ENDS)
     progress.tasks_left -= 1
     if not progress.tasks_left:
         progress.end_cycle, progress.payload_bytes = stages.wheel.now, stages.network.payload_bytes

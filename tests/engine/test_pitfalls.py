@@ -195,7 +195,7 @@ def test_no_statistic_is_always_zero(tiny_config):
         for column, values in frame.select_dtypes("number").items()
         if not values.fillna(0).any()
     ]
-    assert not always_zero
+    assert set(always_zero) <= {"tasks.stage"}  # a label, and this workload has one stage
 
 
 def test_a_time_comes_with_its_rate_its_bound_and_its_causes(cli, tiny_config):

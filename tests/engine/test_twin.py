@@ -10,7 +10,7 @@ from support.random_cases import dram_keys
 from support.twin import Request, Twin, run_twins
 
 from archmodel import engine
-from archmodel.engine.arbiter.rules import Policy
+from archmodel.engine.arbiter.state import Policy
 from archmodel.engine.core.logs import empty_logs, make_logs
 from archmodel.engine.dram.admission import new_request, submit
 from archmodel.engine.dram.feed import Feed, feed_requests

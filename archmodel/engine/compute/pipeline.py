@@ -11,7 +11,7 @@ from archmodel.engine.core.lists import pop, push
 from archmodel.engine.core.wheel import TICK_BITS, Happening, cycle_after, schedule
 from archmodel.engine.jit import inline, kernel
 from archmodel.engine.network.links import send_signal
-from archmodel.engine.stages import apply_control, count_flops
+from archmodel.engine.stages import count_flops
 from archmodel.plan.tables import LOCAL, MAX_DEPTH, Op, UnitKind
 
 
@@ -140,8 +140,6 @@ def _signal(compute: Compute, step: StepRow) -> None:
             raise_counter(compute, signal.counter, signal.amount)
         else:
             send_signal(compute.network, signal.peer, signal.counter, signal.amount)
-    if step.control:
-        apply_control(compute.stages, step.control)
 
 
 @inline

@@ -38,7 +38,6 @@ class StepRow(Struct):
     end_wait: I32
     first_signal: I32
     end_signal: I32
-    control: U8
     sync: bool
     fence: bool
 

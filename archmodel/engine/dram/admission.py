@@ -1,6 +1,7 @@
 """The way into a channel: a queue for each traffic class, then the arbiter."""
 
-from archmodel.engine.arbiter.rules import Choice, Policy, choose
+from archmodel.engine.arbiter.state import Policy, choose
+from archmodel.engine.arbiter.views import Choice
 from archmodel.engine.core.lists import NEVER, pop, push, take
 from archmodel.engine.dram.address import decode
 from archmodel.engine.dram.commands import notify
@@ -54,19 +55,19 @@ def submit(dram: Controllers, item: int, traffic_class: int, arrival_cycle: int)
 
 
 @kernel
-def set_threshold(dram: Controllers, threshold: int, cycle: int) -> None:
+def set_threshold(dram: Controllers, threshold: int, mode: int, cycle: int) -> None:
     """Channels that hold communication back ask again in `cycle`.
 
     The channels lag by up to a window of the main loop, so the others see it that much early.
     """
-    if threshold > dram.arbiter.threshold:
+    if threshold > dram.arbiter.threshold or mode != dram.arbiter.mode:
         for number in range(len(dram.channels)):
             channel = dram.channels[number]
             planned_cycle = channel.ask_cycle
             plan_admission(dram, channel)
             channel.ask_cycle = min(planned_cycle, max(channel.ask_cycle, cycle))
             dram.due_cycle[number] = min(dram.due_cycle[number], channel.ask_cycle)
-    dram.arbiter.threshold = threshold
+    dram.arbiter.threshold, dram.arbiter.mode = threshold, mode
 
 
 @inline
@@ -91,6 +92,7 @@ def _ask(dram: Controllers, channel: Channel) -> int:
     view.queued_writes = channel.queued[WRITES]
     view.occupancy = view.queued_reads + (view.queued_writes if arbiter.count_writes else 0)
     view.threshold = arbiter.threshold
+    view.mode = arbiter.mode
     view.starvation_cycles = arbiter.starvation_cycles
     view.wake_cycle = NEVER
     return choose(arbiter, view)

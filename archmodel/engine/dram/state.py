@@ -1,9 +1,9 @@
 """The state of one GPU's memory controllers."""
 
-import math
 from typing import Annotated
 
-from archmodel.engine.arbiter.rules import Arbiter, ChannelView, Choice
+from archmodel.engine.arbiter.state import Arbiter, make_arbiter
+from archmodel.engine.arbiter.views import ChannelView, Choice
 from archmodel.engine.core.lists import NEVER, Lists, Queue, make_lists, make_room
 from archmodel.engine.core.logs import DataEvent, Logs
 from archmodel.engine.dram.address import AddressMap, Place, make_address_map
@@ -151,11 +151,7 @@ def make_controllers(
         notices=arena.rows(Notice, requests + 1),
         gaps=make_gaps(arena, dram),
         layout=make_address_map(dram),
-        arbiter=Arbiter(
-            threshold=NEVER,
-            starvation_cycles=math.ceil(machine.arbiter.starvation_ns * dram.clock_mhz / 1000),
-            count_writes=machine.arbiter.count_writes,
-        ),
+        arbiter=make_arbiter(machine),
         logs=logs,
         bursts_by_source=arena.rows(int, sources * OPS),
         group_mask=dram.bank_groups - 1,

@@ -37,7 +37,9 @@ if TYPE_CHECKING:
     "--instances", type=int, metavar="N", help="Copies side by side.  [default: the program's]"
 )
 @click.option("--min-bytes", type=options.SIZE, help="The least size that a runtime uses it for.")
-@click.option("--max-bytes", type=options.SIZE, help="The greatest size.")
+@click.option(
+    "--max-bytes", type=options.SIZE, help="The greatest size, itself included; 0 for no limit."
+)
 @click.option(
     "--without",
     metavar="PASS",
@@ -72,3 +74,6 @@ def _show(result: Result) -> None:
     say("steps: " + ", ".join(counts["steps"].astype(str) + " " + counts["type"]))
     if not result.failures:
         say(f"verified, and wrote {origin['path']} for {origin['dialect']}")
+        most = origin["greatest_bytes"]
+        sizes = f"from {row['min_bytes']:,}" + (f" to {most:,}" if most else "")
+        say(f"it is chosen {sizes} bytes, where {row['chunks']} divides the count of elements")

@@ -54,7 +54,7 @@ def read(path: PathLike) -> Program:
         algo.choice("proto", PROTOCOLS),
         tuple(_read_rank(gpu, rank, layout, channels) for rank, gpu in enumerate(gpus)),
         min_bytes=algo.optional_integer("minBytes"),
-        max_bytes=algo.optional_integer("maxBytes"),
+        max_bytes=_greatest_bytes(algo),
         threads=algo.optional_integer("nthreads", 1),
         also_out_of_place=bool(algo.optional_integer("outofplace", 0, 1)) and layout.in_place,
         gaps=tuple(_gaps(gpus)),
@@ -62,6 +62,13 @@ def read(path: PathLike) -> Program:
     work = sum(max(1, step.count) for _, step in program.steps())
     limits.PROGRAM_STEPS.check(max(work, layout.gpus * layout.chunks), path)
     return program
+
+
+def _greatest_bytes(algo: Element) -> int | None:
+    """Only our own files say which runtime they are for. Any other may be used at its bound."""
+    most = algo.optional_integer("maxBytes")
+    runtime = DIALECTS.get(algo.attributes.get("runtime", "").lower())
+    return most - 1 if most and most > 1 and runtime and runtime.needs_bound else most
 
 
 def printable_name(name: str) -> str:
@@ -165,9 +172,7 @@ def _element(
 
 
 def _algo_attributes(program: Program, runtime: Dialect) -> dict[str, object]:
-    least, most = program.min_bytes, program.max_bytes
-    if runtime.needs_window:
-        least, most = least or 0, most or 0
+    least, most = runtime.window(program)
     return {
         "name": printable_name(program.name),
         "proto": program.protocol.name,
@@ -178,8 +183,9 @@ def _algo_attributes(program: Program, runtime: Dialect) -> dict[str, object]:
         "inplace": int(program.layout.in_place),
         "outofplace": int(program.also_out_of_place or not program.layout.in_place),
         "minBytes": least,
-        "maxBytes": runtime.unbounded_bytes if most == 0 else most,
+        "maxBytes": most,
         "nthreads": program.threads,
+        "runtime": runtime.name,  # the runtimes pass over it
     }
 
 

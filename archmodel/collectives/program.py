@@ -208,7 +208,7 @@ class Program:
     protocol: Protocol
     ranks: tuple[Rank, ...]
     min_bytes: int | None = None  # the sizes for which a runtime would choose it
-    max_bytes: int | None = None
+    max_bytes: int | None = None  # included; 0 for no limit, and None for the runtime's default
     threads: int | None = None  # in a block, if fewer than the protocol's
     also_out_of_place: bool = False  # an in-place program that serves both kinds of call
     gaps: tuple[Position, ...] = ()  # steps that a file's numbering skips
@@ -228,6 +228,10 @@ class Program:
     @property
     def channels(self) -> int:
         return 1 + max((block.channel for rank in self.ranks for block in rank.blocks), default=0)
+
+    @property
+    def scratch_chunks(self) -> int:
+        return max(rank.scratch_chunks for rank in self.ranks)
 
     @property
     def chunks_sent(self) -> int:

@@ -11,6 +11,7 @@ import pandas as pd
 from archmodel import limits
 from archmodel.collectives import library, msccl_xml, verifier
 from archmodel.collectives.chunks import chunk_size, contributed, promised
+from archmodel.collectives.dialects import warn_if_passed_over
 from archmodel.collectives.program import CUSTOM, PROTOCOLS, Program
 from archmodel.collectives.runtime import IN_SWITCH, add_collective, algorithm_for, is_symmetric
 from archmodel.errors import InputError, NotApplicableError, did_you_mean, place
@@ -102,6 +103,7 @@ def collective(
     }
     origin = provenance("collective", machine, options=arguments)
     if isinstance(subject, Program):
+        warn_if_passed_over(subject, size_list, arguments["collective"])
         with place(arguments["collective"]):
             failures = _verify(subject, gpus, list(cases))
         if failures:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from archmodel import limits
 from archmodel.collectives import compiler, library, msccl_xml, verifier
-from archmodel.collectives.dialects import find_dialect
+from archmodel.collectives.dialects import MSCCL_DEFAULT_MAX_BYTES, Dialect, find_dialect
 from archmodel.collectives.language import ChunkProgram
 from archmodel.collectives.program import Program, find_protocol
 from archmodel.collectives.scripts import programs_in
@@ -16,6 +16,8 @@ from archmodel.io.paths import PathLike, plain_suffix
 from archmodel.results import Result, provenance
 from archmodel.studies.program_info import result_of
 from archmodel.units import format_size, parse_size
+
+LARGE_SCRATCH_BYTES = 2 << 30
 
 
 def compile(
@@ -57,15 +59,21 @@ def compile(
         program = found
     if gpus is not None:
         program.require_gpus(gpus)
-    program = _with_window(program, min_bytes, max_bytes)
+    program = _with_window(program, runtime, min_bytes, max_bytes)
     failures = verifier.verify(program)
     if not failures:
         msccl_xml.write(program, output, dialect)
+        if (size_bytes := runtime.reserved_bytes(program)) > LARGE_SCRATCH_BYTES:
+            warn(
+                f"{runtime.name} will allocate {format_size(size_bytes)} of scratch for "
+                f"{program.name} as it starts; a lower --max-bytes needs less"
+            )
     origin = provenance(
         "compile",
         source=source.name if isinstance(source, ChunkProgram) else os.fspath(source),
         path=os.fspath(output),
         dialect=runtime.name,
+        greatest_bytes=runtime.greatest_bytes(program),
     )
     return result_of(program, failures, origin)
 
@@ -111,7 +119,7 @@ def _with_instances(source: Source, instances: int) -> Source:
 
 
 def _with_window(
-    program: Program, min_bytes: int | str | None, max_bytes: int | str | None
+    program: Program, runtime: Dialect, min_bytes: int | str | None, max_bytes: int | str | None
 ) -> Program:
     """Unless told otherwise, keep a runtime from choosing the program where it would hang."""
     least = program.min_bytes if min_bytes is None else parse_size(min_bytes)
@@ -122,6 +130,17 @@ def _with_window(
             f"{program.name} would deadlock under {program.protocol.name} above "
             f"{format_size(most)}, so that is its maxBytes"
         )
+    if most == 0 and runtime.needs_bound and program.scratch_chunks:
+        most = max(MSCCL_DEFAULT_MAX_BYTES + 1, least or 0)
+        warn(
+            f"{runtime.name} allocates scratch for a program's greatest size, so {program.name} "
+            f"cannot be without a limit; it gets {format_size(most)} (see --max-bytes)"
+        )
     if least and most and least > most:
         raise InputError(f"minBytes ({least:,}) is above maxBytes ({most:,})")
+    if most and most // program.chunks * program.chunks < max(least or 0, 1):
+        warn(
+            f"no size from {least or 0:,} to {most:,} bytes divides into the {program.chunks} "
+            f"chunks of {program.name}, so a runtime will never choose it"
+        )
     return replace(program, min_bytes=least, max_bytes=most)

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from archmodel.collectives import msccl_xml, offload, verifier
-from archmodel.collectives.dialects import DIALECTS
+from archmodel.collectives.dialects import DIALECTS, warn_if_passed_over
 from archmodel.collectives.program import CUSTOM, Kind, Program
 from archmodel.collectives.verifier import Failure
 from archmodel.errors import NotApplicableError, place
@@ -20,6 +20,7 @@ def describe(path: PathLike, size_bytes: int | None = None) -> Result:
     program = msccl_xml.read(path)
     with place(path):
         chunk_bytes = None if size_bytes is None else program.chunk_bytes(size_bytes)
+    warn_if_passed_over(program, [size_bytes] if size_bytes else [], path)
     origin = provenance("info", kind="collective program", path=os.fspath(path))
     return result_of(program, verifier.verify(program, chunk_bytes), origin)
 
@@ -33,7 +34,7 @@ def result_of(program: Program, failures: list[Failure], origin: dict[str, Any])
         "protocol": program.protocol.name,
         "in_place": program.layout.in_place,
         "chunks": program.chunks,
-        "scratch_chunks": max(rank.scratch_chunks for rank in program.ranks),
+        "scratch_chunks": program.scratch_chunks,
         "channels": program.channels,
         "blocks_per_rank": max(len(rank.blocks) for rank in program.ranks),
         "steps": sum(len(block.steps) for block in blocks),

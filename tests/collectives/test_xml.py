@@ -4,6 +4,8 @@ import json
 import random
 import re
 from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from support.chunk_programs import is_right, random_program
@@ -11,6 +13,7 @@ from support.chunk_programs import is_right, random_program
 import archmodel
 from archmodel.collectives import compiler, library, msccl_xml, verifier
 from archmodel.collectives.execution import Execution
+from archmodel.collectives.program import Block, Buffer, Dependency, Kind, Place, Rank, Step
 from archmodel.errors import InputError
 
 # Each rank's second step names a place that exists only on its peer, as real files do.
@@ -206,3 +209,63 @@ def test_every_command_tells_a_wrong_program_from_an_uncompiled_one(cli, tmp_pat
     (tmp_path / "mine.py").write_text("from archmodel.collectives.language import *")
     source = cli(*command.split(), "mine.py")
     assert (source.exit_code, "archmodel compile mine.py" in source.stderr) == (2, True)
+
+
+def attributes(path):
+    return ElementTree.parse(path).getroot().attrib
+
+
+def test_the_greatest_size_is_chosen_by_both_runtimes_after_any_conversion(cli):
+    run = cli("compile", "all-reduce", "--gpus", 2, "--max-bytes", "1MiB", "-o", "m.xml")
+    assert "from 0 to 1,048,576 bytes, where 2 divides" in run.stdout
+    cli("compile", "m.xml", "--dialect", "rccl", "-o", "r.xml")
+    cli("compile", "r.xml", "-o", "again.xml")
+    bounds = [int(attributes(name)["maxBytes"]) for name in ("m.xml", "r.xml", "again.xml")]
+    assert bounds == [2**20 + 1, 2**20, 2**20 + 1]
+    assert "warning" not in cli("info", "m.xml", "--bytes", "1MiB").stderr
+    assert "would not choose it for 2 MiB" in cli("info", "m.xml", "--bytes", "2MiB").stderr
+
+
+def test_msccl_is_never_asked_for_more_scratch_than_a_gpu_has(cli):
+    pairs = "compile", "all-reduce", "--algorithm", "all-pairs", "--protocol", "LL", "--gpus", 2
+    cli(*pairs, "--dialect", "rccl", "-o", "r.xml")
+    assert "it gets 128 MiB" in cli("compile", "r.xml", "-o", "m.xml").stderr
+    assert attributes("m.xml")["maxBytes"] == str(2**27 + 1)
+    assert "will allocate 8 GiB" in cli(*pairs, "--max-bytes", "16GiB", "-o", "m.xml").stderr
+    assert cli(*pairs, "--max-bytes", "1024GiB", "-o", "m.xml").exit_code == 2
+    assert "give --max-bytes" in cli(*pairs, "--min-bytes", "1GiB", "-o", "m.xml").stderr
+
+
+def with_blocks(*blocks):
+    """Rank 0 of a program that only has to be written, not run."""
+    ranks = (Rank(tuple(Block(-1, -1, 0, tuple(steps)) for steps in blocks), 0), Rank((), 0))
+    return replace(library.build("all-reduce", "ring", 2), ranks=ranks)
+
+
+def copy(offset=0, after=None):
+    return Step(Kind.COPY, Place(Buffer.input, 0), Place(Buffer.output, offset), 1, after, False)
+
+
+NOP = Step(Kind.NOP, None, None, 0, Dependency(0, 0), False)
+
+
+@pytest.mark.parametrize(
+    ("fits", "too_much", "cause"),
+    [
+        ([[copy()] * 65] * 62, [[copy()] * 65] * 62 + [[]], "4096 XML elements"),
+        ([[copy(32767)]], [[copy(32768)]], "the offset 32768"),
+        ([[copy(0, Dependency(127, 0))]], [[copy(0, Dependency(128, 0))]], "block 128"),
+        ([[NOP, copy(0, NOP.after)]], [[NOP, copy()]], "follows a nop"),
+    ],
+)
+def test_what_a_runtimes_parser_cannot_hold_is_not_written(tmp_path, fits, too_much, cause):
+    msccl_xml.write(with_blocks(*fits), tmp_path / "a.xml")
+    with pytest.raises(InputError, match=cause):
+        msccl_xml.write(with_blocks(*too_much), tmp_path / "a.xml")
+
+
+def test_an_mscclang_script_is_named_and_pointed_to_the_porting_notes(cli):
+    script = Path(__file__).parents[1] / "support" / "cases" / "mscclang-as-written-a.py"
+    run = cli("compile", script, "-o", "o.xml")
+    assert run.exit_code == 2
+    assert "line 1: this is MSCCLang" in run.stderr and "programs.md" in run.stderr

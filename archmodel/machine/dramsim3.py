@@ -56,6 +56,11 @@ def read_ini(path: PathLike) -> dict[str, Any]:
     timing = {
         ours: ini.whole("timing", key, default, *_range(ours)) for ours, key, default in _TIMINGS
     }
+    additive = ini.whole("timing", "AL", 0, *_range("faw")) if ini.has("timing", "AL") else 0
+    for name in ("cl", "cwl", "rtp"):
+        timing[name] += additive
+    if dram["bank_groups"] == 1:  # DRAMsim3 then takes the short timings within the group too
+        timing |= {f"{name}_l": timing[f"{name}_s"] for name in ("ccd", "rrd", "wtr")}
     # DRAMsim3 has no op-and-store; as in T3, it takes two column slots of its bank group.
     timing["ccd_wl"] = 2 * max(timing["ccd_l"], dram["burst_cycles"])
     if dram["refresh"] == "per-bank":
@@ -75,6 +80,8 @@ def _range(timing: str) -> tuple[int, int]:
 def _geometry(ini: "_Ini") -> dict[str, Any]:
     section = "dram_structure"
     groups, banks = ini.power(section, "bankgroups", 2), ini.power(section, "banks_per_group", 2)
+    if ini.has(section, "bankgroup_enable") and not ini.flag(section, "bankgroup_enable"):
+        groups, banks = 1, groups * banks
     rows, burst_length = ini.whole(section, "rows", 1 << 16), ini.power(section, "BL", 8)
     bus_bytes = ini.power("system", "bus_width", 64) // 8
     row_bytes = 2 * ini.power(section, "columns", 1 << 10) * bus_bytes  # HBM counts column pairs
@@ -131,6 +138,15 @@ class _Ini:
             if line:
                 warn(f"{self._path}, line {index + 1}: skipped as a title")
                 self._lines[index] = ""
+
+    def has(self, section: str, key: str) -> bool:
+        return self._parser.has_option(section, key)
+
+    def flag(self, section: str, key: str) -> bool:
+        text = self.text(section, key, "true").lower()
+        if text not in self._parser.BOOLEAN_STATES:
+            self.fail(section, key, f"is {text[:40]!r}, not true or false")
+        return self._parser.BOOLEAN_STATES[text]
 
     def text(self, section: str, key: str, default: object) -> str:
         self._asked.add((section, key.lower()))

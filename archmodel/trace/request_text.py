@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,18 +14,16 @@ from archmodel.errors import InputError, warn
 from archmodel.io.paths import PathLike, plain_suffix
 from archmodel.io.text import Block, read_blocks, read_lines
 from archmodel.trace import request_formats as formats
+from archmodel.trace.request_coordinates import Columns, Coordinates
 from archmodel.trace.request_formats import GAP, Format
 from archmodel.trace.request_scan import scan
 from archmodel.trace.requests import MAX_ADDRESS, MAX_MHZ, READ, RECORD, WRITE, Memory, RequestTrace
 from archmodel.units import format_size
 
-Columns = dict[str, NDArray[np.int64]]
-
 _MAX_TITLE_LINES = 10
 _SLOW_BYTES = 4 << 30  # of text, which compression shrinks about eightfold
 _NO_REQUEST = re.compile(rf"^(?:{GAP}*(?:(?:#|//).*)?|[ \t]*;.*)$", re.MULTILINE)
 _HEADINGS = {"addr": "address", "cycle": "cycle", "time": "cycle"}
-_HBM_PSEUDO_CHANNELS, _HBM_GROUPS_PER_STACK = 2, 4
 
 
 def read_requests(
@@ -126,12 +125,8 @@ class _Parser:
 
     def records(self) -> Iterator[NDArray[np.void]]:
         cycle = 0
-        for block in read_blocks(self.path):
-            title_lines = max(self.first_line - block.first_line, 0)
-            *titles, text = block.text.split("\n", title_lines)
-            self._block = Block(block.first_line + len(titles), text)
-            if not text or not (columns := self._columns()):
-                continue
+        coordinates = self._coordinates if self.format in formats.RAMULATOR2_COORDINATES else None
+        for columns in self._blocks():
             if self.format is formats.DRAMSYS:
                 self._add_lengths(columns)
                 if plain_suffix(self.path) == ".rstl":  # each time is a gap after the last
@@ -140,12 +135,22 @@ class _Parser:
                     cycle = int(columns["cycle"][-1])
             elif self.format is formats.RAMULATOR_CPU:
                 columns = _with_write_backs(columns)
-            elif "row" in columns:
-                columns["address"] = self._addresses_at(columns)
+            elif coordinates:
+                usage = f"`{self.format.usage}`{coordinates.remarks()}"
+                self._note("levels", 0, f"read as HBM coordinates, {usage}")
+                columns["address"] = coordinates.addresses(columns, self._refuse)
             records = np.zeros(len(columns["op"]), RECORD)
             for name in columns.keys() & set(RECORD.names or ()):
                 records[name] = columns[name]
             yield records
+
+    def _blocks(self) -> Iterator[Columns]:
+        for block in read_blocks(self.path):
+            title_lines = max(self.first_line - block.first_line, 0)
+            *titles, text = block.text.split("\n", title_lines)
+            self._block = Block(block.first_line + len(titles), text)
+            if text and (columns := self._columns()):
+                yield columns
 
     def _columns(self) -> Columns:
         columns = scan(self._block.text.lower(), self.format) or self._match_lines()
@@ -183,29 +188,17 @@ class _Parser:
             fact = f"{data[row]} bytes of data, but a length of {size[row]}; the length counts"
             self._note("data", row, fact)
 
-    def _addresses_at(self, at: Columns) -> NDArray[np.int64]:
-        """The addresses that this machine's map sends to the given coordinates."""
+    @cached_property
+    def _coordinates(self) -> Coordinates:
         if self.dram.address_hash != "none":
             raise InputError(
-                f"{self._place(0)}: these are DRAM coordinates, not addresses, and the machine's "
-                "hash would move them; add --set dram.address_hash=none"
+                f"{self.path}, line {self.first_line}: these are DRAM coordinates, not addresses, "
+                "and the machine's hash would move them; add --set dram.address_hash=none"
             )
-        self._note("levels", 0, f"read as HBM coordinates, `{self.format.usage}`")
-        for outer, inner, count in (
-            ("channel", "pseudo_channel", _HBM_PSEUDO_CHANNELS),
-            ("stack", "group", _HBM_GROUPS_PER_STACK),
-        ):
-            if outer in at and inner in at:
-                self._refuse(at[inner] >= count, f"the {inner} must be below {count}")
-                at["channel" if outer == "channel" else "group"] = at[outer] * count + at[inner]
-        address, unit = np.zeros_like(at["row"]), self.dram.burst_bytes
-        for name, size in self.dram.address_fields():
-            at[name], index = np.divmod(at[name], size)
-            address += index * unit
-            unit *= size
-        for name in formats.LEVELS[5]:
-            self._refuse(at[name] > 0, f"this machine has no such {name}")
-        return address
+        largest = {field.name: 0 for field in self.format.fields[1:]}
+        for columns in self._blocks():
+            largest = {name: max(most, int(columns[name].max())) for name, most in largest.items()}
+        return Coordinates(self.dram, largest)
 
     def _limit(self, values: NDArray[np.int64], limit: limits.Limit) -> None:
         if (over := values > limit.most).any():

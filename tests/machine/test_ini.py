@@ -44,3 +44,14 @@ def test_a_fault_is_named_with_its_line(tmp_path, old, new, message):
     (path := tmp_path / "a.ini").write_text(INI.read_text().replace(old, new))
     with pytest.raises(InputError, match=rf"a\.ini, {message}"):
         load_machine(path)
+
+
+@pytest.mark.filterwarnings("ignore::archmodel.errors.ArchmodelWarning")
+def test_without_bank_groups_the_short_timings_hold_and_al_delays_data(tmp_path):
+    text = INI.read_text().replace("= HBM", "= HBM\nbankgroup_enable = false")
+    (path := tmp_path / "a.ini").write_text(text.replace("CL = 15", "CL = 15\nAL = 2"))
+    dram, grouped = load_machine(path).dram, load_machine(INI).dram
+    assert (dram.bank_groups, dram.capacity_bytes) == (1, grouped.capacity_bytes)
+    t = dram.timing
+    assert (t.ccd_l, t.rrd_l, t.wtr_l) == (1, 4, 6)
+    assert (t.cl, t.cwl, t.rtp, t.rcd_rd) == (17, 7, 7, 14)

@@ -91,6 +91,20 @@ def test_coordinates_become_the_address_that_the_map_sends_there(read, tiny_conf
         read("W 1,1,0,2,3,7,5\n")
 
 
+def test_columns_may_count_beats_and_banks_may_be_hbm4s(read, tiny_config):
+    def bursts(text, groups, banks):
+        keys = {"dram.address_hash": "none", "dram.address_map": "row:channel:group:bank:column"}
+        keys |= {"dram.bank_groups": groups, "dram.banks_per_group": banks, "dram.row_bytes": 1024}
+        return [
+            address // 32 for address, *_ in read(text, machine=load_machine(tiny_config, keys))
+        ]
+
+    assert bursts("R 0,0,0,0,0,0,8\nR 0,0,0,0,0,0,255\n", 4, 4) == [1, 31]
+    assert bursts("R 0,0,0,0,0,8\nR 0,0,0,0,0,127\n", 4, 4) == [2, 31]
+    for groups, banks in ((8, 4), (4, 8)):  # the last bank of the second stack id
+        assert bursts("R 0,0,1,1,7,0,0\n", groups, banks) == [31 * 32]
+
+
 def test_addresses_that_look_decimal_get_a_warning(read):
     with pytest.warns(ArchmodelWarning, match="hexadecimal"):
         assert read("4000 READ 0\n") == [(0x4000, 0, 0)]

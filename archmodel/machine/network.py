@@ -16,12 +16,15 @@ class Link(Section):
     """One hop, from GPU to GPU; a switch is part of the hop."""
     header_bytes: int = Field(0, ge=0, le=4096)
     """Cost of a packet beyond its data."""
+    request_bytes: int = Field(0, ge=0, le=4096)
+    """What a remote read sends the other way, to ask for each packet."""
     packet_bytes: int = Field(128, ge=8)
     """Most data in a packet from a compute unit."""
     dma_packet_bytes: int = Field(256, ge=8)
     """Most data in a packet from a copy engine."""
     buffer: Size | None = Field(None, le=256 << 20)
-    """Credits: bytes in flight to one peer. Four round trips at the line rate if not set."""
+    """Credits: bytes in flight to one peer. If not set, enough to keep the link busy for the
+    round trip to the peer's memory, with time to queue there."""
 
 
 class Switch(Section):
@@ -40,6 +43,10 @@ class Nodes(Section):
     """Line rate of each GPU's network card, in one direction."""
     latency_ns: float = Field(2000, ge=1, le=1e7)
     """From card to card."""
+    header_bytes: int = Field(0, ge=0, le=4096)
+    """Cost of a card's packet beyond its data."""
+    packet_bytes: int = Field(4096, ge=8)
+    """Data in a card's packet. The card fills its packets, whatever the size of the accesses."""
     post_ns: float = Field(1000, ge=0, le=1e7)
     """The host's proxy thread posts a kernel's messages to the card one at a time, each in this
     time (NCCL's tuner)."""

@@ -1,4 +1,8 @@
-"""Messages between GPUs. Data takes its turn on each wire; all else takes only the latency."""
+"""Messages between GPUs.
+
+Data takes its turn on each wire. A read's request has a virtual channel of its own: it takes time
+from the data, but does not queue behind it. Acknowledgements and flags take only the latency.
+"""
 
 from archmodel.engine.core.batches import Batch, Role
 from archmodel.engine.core.lists import pop, push, take
@@ -19,31 +23,42 @@ def _carries_data(batch: Batch) -> bool:
 
 
 @inline
-def _wire_bytes(network: Network, batch: Batch) -> int:
+def _asks_for_data(network: Network, batch: Batch) -> bool:
+    """Whether it is a request that takes time on a wire."""
+    return network.request_bytes > 0 and batch.role != Role.REPLY and batch.op == Op.READ
+
+
+@kernel
+def _wire_bytes(network: Network, wire: Wire, batch: Batch) -> int:
+    asks = _asks_for_data(network, batch)
+    if wire.is_card:
+        return 0 if asks else batch.size_bytes + int(batch.size_bytes * network.card_header_share)
     packets = batch.rows * ((batch.row_bytes + batch.packet_bytes - 1) // batch.packet_bytes)
+    if asks:
+        return packets * network.request_bytes
     return batch.size_bytes + packets * network.header_bytes
 
 
 @inline
 def _wire_ticks(network: Network, wire: Wire, batch: Batch) -> int:
-    ticks = _wire_bytes(network, batch) * wire.ticks_per_byte
-    if batch.through_switch:
+    ticks = _wire_bytes(network, wire, batch) * wire.ticks_per_byte
+    if batch.through_switch and not _asks_for_data(network, batch):
         ticks = max(ticks, batch.size_bytes * network.switch_ticks_per_byte)
     return int(ticks) + 1
 
 
 @kernel
 def _transmit(network: Network, batch: Batch, destination: int) -> int:
-    """Put data on the first wire towards `destination`. Returns when its last byte has left."""
+    """Put a message on the first wire towards `destination`. Returns when it has all left."""
     route = network.routes[_route_to(network, destination)]
     wire = network.wires[route.wire]
-    ticks, wire_bytes = _wire_ticks(network, wire, batch), _wire_bytes(network, batch)
+    ticks, wire_bytes = _wire_ticks(network, wire, batch), _wire_bytes(network, wire, batch)
     wire.free_tick = max(wire.free_tick, network.wheel.now << TICK_BITS) + ticks
     hop = route if destination == EVERY_GPU else network.routes[route.next_gpu]
     hop.wire_bytes += wire_bytes
     hop.busy_ticks += ticks
     network.wire_bytes += wire_bytes
-    if batch.sender == network.rank and not batch.overhead:
+    if batch.sender == network.rank and not (batch.overhead or _asks_for_data(network, batch)):
         route.payload_bytes += batch.size_bytes
         network.payload_bytes += batch.size_bytes
     return cycle_after(wire.free_tick)
@@ -92,6 +107,8 @@ def launch(network: Network, index: int) -> None:
         cycle = _transmit(network, batch, batch.destination)
         if batch.copied:
             schedule(network.wheel, cycle, Happening.SENT, parent)
+    elif network.request_bytes:
+        _transmit(network, batch, batch.destination)
     first = 0 if batch.through_switch else batch.destination
     batch.pending = network.gpus if batch.through_switch else 1
     for destination in range(first, first + batch.pending):
@@ -139,7 +156,8 @@ def arrive(network: Network, item: int) -> bool:
         _post(network, item, _transmit(network, batch, batch.destination))
         return False
     port = network.routes[batch.sender].port
-    if port == NO_PORT or not _carries_data(batch):
+    asks = batch.role == Role.REQUEST and _asks_for_data(network, batch)
+    if port == NO_PORT or not (asks or _carries_data(batch)):
         return True
     if batch.role == Role.REPLY and network.batches.rows[batch.parent].pending > 1:
         return True  # the switch holds it, and sends only the sum down
@@ -147,7 +165,7 @@ def arrive(network: Network, item: int) -> bool:
     wire = network.wires[port]
     ticks = _wire_ticks(network, wire, batch)
     wire.free_tick = max(wire.free_tick + ticks, network.wheel.now << TICK_BITS)
-    if cycle_after(wire.free_tick) > network.wheel.now:
+    if cycle_after(wire.free_tick) > network.wheel.now and not asks:
         schedule(network.wheel, cycle_after(wire.free_tick), Happening.DELIVER, item)
         return False
     return True

@@ -11,7 +11,9 @@ from archmodel.machine.model import Machine
 from archmodel.plan.model import Plan
 
 NO_PORT = -1
-BUFFER_ROUND_TRIPS = 4
+# A credit comes back once the far GPU's memory has served its packet. Credits last for this many
+# round trips of the link, and at least for one and this many unloaded accesses of that memory.
+BUFFER_ROUND_TRIPS, BUFFER_MEMORY_TRIPS = 4, 12
 
 
 class Wire(Struct):
@@ -19,6 +21,7 @@ class Wire(Struct):
 
     free_tick: int
     ticks_per_byte: float
+    is_card: bool
 
 
 class Route(Struct):
@@ -50,6 +53,8 @@ class Network(Struct):
     wires: Rows[Wire]
     chunked: Rows[ChunkedBuffer]
     header_bytes: int
+    request_bytes: int
+    card_header_share: float  # of the data
     switch_ticks_per_byte: float
     outbox: Queue
     payload_bytes: int
@@ -85,6 +90,15 @@ def _cycles(machine: Machine, ns: float) -> int:
     return math.ceil(ns * machine.compute.clock_mhz / 1000)
 
 
+def _credit_bytes(machine: Machine, path: _Path) -> int:
+    cache, dram, timing = machine.cache, machine.dram, machine.dram.timing
+    memory_ns = 1000 * (cache.hit_cycles + cache.miss_cycles) / machine.compute.clock_mhz
+    memory_ns += 1000 * (timing.rcd_rd + timing.cl) / dram.clock_mhz
+    link_bytes = math.ceil(2 * path.hops * path.latency_ns * path.gb_per_s)
+    memory_bytes = math.ceil(BUFFER_MEMORY_TRIPS * memory_ns * path.gb_per_s)
+    return max(BUFFER_ROUND_TRIPS * link_bytes, link_bytes + memory_bytes)
+
+
 def ticks_per_byte(machine: Machine, gb_per_s: float) -> float:
     return machine.compute.clock_mhz / 1000 / gb_per_s * (1 << TICK_BITS)
 
@@ -102,17 +116,17 @@ def make_network(arena: Arena, plan: Plan, rank: int, batches: Batches) -> Netwo
     def wire(name: str, gb_per_s: float) -> int:
         number = numbers.setdefault(name, len(numbers))
         wires[number].ticks_per_byte = ticks_per_byte(machine, gb_per_s)
+        wires[number].is_card = name.startswith("card")
         return number
 
     for index, destination in enumerate([*range(gpus), rank]):
         path, route = _path(machine, gpus, rank, destination), routes[index]
-        round_trip_bytes = math.ceil(2 * path.hops * path.latency_ns * path.gb_per_s)
         route.next_gpu = path.next_gpu
         route.wire = wire(path.wire, path.gb_per_s * speed)
         route.port = wire(path.port, path.gb_per_s) if path.port else NO_PORT
         route.hop_cycles = _cycles(machine, path.latency_ns)
         route.path_cycles = path.hops * route.hop_cycles
-        route.credit_bytes = machine.link.buffer or BUFFER_ROUND_TRIPS * round_trip_bytes
+        route.credit_bytes = machine.link.buffer or _credit_bytes(machine, path)
 
     chunked = [buffer for buffer in plan.buffers if buffer.chunk_bytes and plan.mirrored]
     switch_gb_per_s = machine.switch.reduce_gb_per_s
@@ -126,5 +140,7 @@ def make_network(arena: Arena, plan: Plan, rank: int, batches: Batches) -> Netwo
         wires=wires,
         chunked=arena.records(ChunkedBuffer, [(b.address, b.chunk_bytes) for b in chunked]),
         header_bytes=machine.link.header_bytes,
+        request_bytes=machine.link.request_bytes,
+        card_header_share=machine.nodes.header_bytes / machine.nodes.packet_bytes,
         switch_ticks_per_byte=ticks_per_byte(machine, switch_gb_per_s) if switch_gb_per_s else 0,
     )

@@ -70,9 +70,11 @@ class _Bound:
         if sender == receiver:
             return start
         gb_per_s, latency_ns = link.gb_per_s, link.latency_ns
+        overhead = link.header_bytes / (link.packet_bytes if by_kernel else link.dma_packet_bytes)
         node = machine.nodes.gpus_per_node
         if node and sender // node != receiver // node:
             gb_per_s, latency_ns = machine.nodes.gb_per_s, machine.nodes.latency_ns
+            overhead = machine.nodes.header_bytes / machine.nodes.packet_bytes
             resources: list[Hashable] = [("card out", sender), ("card in", receiver)]
         elif link.topology == "switch":
             resources = [("port out", sender), ("port in", receiver)]
@@ -80,9 +82,7 @@ class _Bound:
             resources = [("route", sender, receiver)]
         if machine.uneven.slow_link is not None:
             gb_per_s *= max(machine.uneven.slow_link_speed, 1)
-        packet_bytes = link.packet_bytes if by_kernel else link.dma_packet_bytes
-        wire_bytes = job.source.size_bytes * (1 + link.header_bytes / packet_bytes)
-        length = wire_bytes / (gb_per_s * 1000)
+        length = job.source.size_bytes * (1 + overhead) / (gb_per_s * 1000)
         for resource in resources:
             self.demands[resource].append((start, length))
         return start + length + latency_ns / 1000

@@ -154,7 +154,9 @@ def load_steps(arena: Arena, plan: Plan, part: GpuPlan) -> Rows[StepRow]:
         arena,
         StepRow,
         part.steps,
-        delay_cycles=np.rint(part.steps["delay_ps"] * (plan.machine.compute.clock_mhz / 1e6)),
+        delay_cycles=np.rint(
+            part.steps["delay_ps"] * (plan.machine.compute.clock_mhz / 1e6)
+        ).astype(int),
         store_bytes=stored[first[2::2]] - stored[first[1::2]],
         first_access=np.stack([first[:-1:2], first[1::2], first[2::2]], axis=1),
         first_wait=waits[:-1],

@@ -1,5 +1,6 @@
 """What lets the engine be plain annotated Python that also compiles. It holds no hardware."""
 
+import archmodel.engine.jit.hooks  # noqa: F401 (first, for its clearer error)
 from archmodel.engine.jit.compiler import entry, inline, kernel
 from archmodel.engine.jit.intrinsics import (
     call_address,

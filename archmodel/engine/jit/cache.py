@@ -80,7 +80,9 @@ def _compile(dispatcher: Any, signature: Any) -> Any:
 
 
 def load_or_compile(dispatcher: Any, signature: Any) -> Callable[..., Any]:
-    name = dispatcher.py_func.__name__
+    name, source = dispatcher.py_func.__name__, Path(dispatcher.py_func.__code__.co_filename)
+    if not source.is_relative_to(_PACKAGE / "engine"):  # so `_SOURCES` does not cover it
+        return cast(Callable[..., Any], _compile(dispatcher, signature).entry_point)
     with _LOCK:
         if name not in _loaded:
             root = cache_folder()

@@ -6,19 +6,19 @@ the kernels under it go into one LLVM module, which is optimised once.
 
 import inspect
 from collections.abc import Callable
-from enum import IntEnum
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from numba import config, types
 from numba.core import compiler
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import CPUDispatcher
-from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import lower_builtin
 
 from archmodel.engine.jit.cache import load_or_compile
-from archmodel.engine.jit.lowering import type_of
-from archmodel.engine.jit.structs import ctype_of
+from archmodel.engine.jit.lowering import annotated_type
+from archmodel.engine.jit.strict import STRICT, DialectError, StrictCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Kernels allocate nothing and divide by nothing that can be zero.
@@ -29,16 +29,25 @@ _OPTIONS = {
     "no_cfunc_wrapper": True,
     "no_rewrites": True,
 }
+_PASSED_AS: dict[Any, Any] = {
+    int: (int, np.integer),
+    float: (float, int, np.number),
+    bool: (bool, np.bool_),
+}
 
 
 def signature_of(function: Callable[..., Any]) -> Any:
-    def numba_type(annotation: Any) -> types.Type:
-        if annotation is None:
-            return types.none
-        return types.int64 if issubclass(annotation, IntEnum) else type_of(ctype_of(annotation))
-
-    *arguments, result = map(numba_type, inspect.get_annotations(function).values())
-    return result(*arguments)
+    declared = inspect.signature(function)
+    kinds = [parameter.annotation for parameter in declared.parameters.values()]
+    kinds.append(declared.return_annotation)
+    *arguments, result = (
+        None if kind is declared.empty else annotated_type(kind) for kind in kinds
+    )
+    if None in (*arguments, result):
+        code = function.__code__
+        cause = "annotate each argument and the result, as int, float, bool, an IntEnum or a Struct"
+        raise DialectError(code.co_filename, code.co_firstlineno, function.__name__, cause)
+    return signature(result, *arguments)
 
 
 class _Program(JITCodeLibrary):
@@ -65,6 +74,7 @@ class _Program(JITCodeLibrary):
                 flags,
                 {},
                 library=self,
+                pipeline_class=StrictCompiler,
             ).fndesc
         return self._kernels[function]
 
@@ -81,7 +91,7 @@ class _Program(JITCodeLibrary):
         passes.run(self._final_module, builder)
 
 
-class _EntryCompiler(compiler.Compiler):
+class _EntryCompiler(StrictCompiler):
     def __init__(self, typing: Any, target: Any, _library: Any, *rest: Any) -> None:
         super().__init__(typing, target, _Program(target.codegen(), "archmodel"), *rest)
 
@@ -99,6 +109,7 @@ def _register(function: Function, *, merged: bool) -> Function:
 
     infer_global(function, types.Function(Typing))
     lower_builtin(function, types.VarArg(types.Any))(lower)
+    STRICT.add(function)
     return function
 
 
@@ -113,12 +124,16 @@ def inline(function: Function) -> Function:
 
 
 def entry(function: Function) -> Function:
-    """A kernel that Python calls. It releases the GIL and is cached on disk."""
-    if config.DISABLE_JIT:
-        return function
-    compiled: list[Callable[..., Any]] = []
+    """A kernel that Python calls. It releases the GIL; the engine's own are cached on disk."""
+    compiled: list[Callable[..., Any]] = [function] if config.DISABLE_JIT else []
+    kinds: list[Any] = [
+        _PASSED_AS.get(kind, kind) for kind in inspect.get_annotations(function).values()
+    ][:-1]
 
     def call(*arguments: Any) -> Any:
+        if len(arguments) != len(kinds) or not all(map(isinstance, arguments, kinds)):
+            given = ", ".join(type(argument).__name__ for argument in arguments)
+            raise TypeError(f"{function.__name__}{inspect.signature(function)} got ({given})")
         if not compiled:
             options = {**_OPTIONS, "nogil": True}
             dispatcher = CPUDispatcher(

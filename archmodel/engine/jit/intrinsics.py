@@ -6,9 +6,11 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 from numba import types
-from numba.extending import lower_builtin, type_callable
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin
 
 from archmodel.engine.jit.lowering import POINTER, WORD, tagged
+from archmodel.engine.jit.strict import STRICT
 from archmodel.engine.jit.structs import I32, Rows
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -24,10 +26,15 @@ def _compiled_as(result: types.Type, emit: Callable[..., Any]) -> Callable[[Func
             value = emit(builder, call.args, *values)
             return context.get_dummy_value() if result is types.none else value
 
-        count = function.__code__.co_argcount
-        typers = [lambda a: result, lambda a, b: result, lambda a, b, c: result]
-        type_callable(function)(lambda _context: typers[count - 1])
-        lower_builtin(function, *[types.Any] * count)(lower)
+        class Typing(AbstractTemplate):
+            key = staticmethod(function)
+
+            def generic(self, args: Any, _keywords: Any) -> Any:
+                return result(*args)
+
+        infer_global(function, types.Function(Typing))
+        lower_builtin(function, types.VarArg(types.Any))(lower)
+        STRICT.add(function)
         return function
 
     return register

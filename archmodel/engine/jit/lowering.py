@@ -2,6 +2,7 @@
 
 import ctypes
 import operator
+from enum import IntEnum
 from typing import Any
 
 from llvmlite import ir
@@ -18,7 +19,7 @@ from numba.extending import (
     unbox,
 )
 
-from archmodel.engine.jit.structs import ArrayHeader, Reference, Struct
+from archmodel.engine.jit.structs import ArrayHeader, Reference, Struct, ctype_of
 
 WORD = ir.IntType(64)
 POINTER = ir.IntType(8).as_pointer()
@@ -36,6 +37,10 @@ class StructType(types.Type):
         self.struct = struct
         super().__init__(struct.__name__)
 
+    @property
+    def key(self) -> Any:
+        return self.struct  # not its name, which another struct may share
+
 
 class RowsType(types.Type):
     def __init__(self, item: Any, field: str, length: int | None) -> None:
@@ -43,6 +48,10 @@ class RowsType(types.Type):
         self.field = field
         self.length = length  # if held in place
         super().__init__(f"Rows({field})")
+
+    @property
+    def key(self) -> Any:
+        return self.item, self.field, self.length
 
 
 @register_model(StructType)
@@ -61,6 +70,15 @@ def type_of(ctype: Any, field: str = "") -> types.Type:
     if issubclass(ctype, ctypes.Array):
         return RowsType(ctype._type_, field, ctype._length_)
     return StructType(ctype.target if issubclass(ctype, Reference) else ctype)
+
+
+def annotated_type(annotation: Any) -> types.Type | None:
+    """Of an argument or a result; None if it may be of several types."""
+    if annotation is None:
+        return types.none
+    if annotation is Any or issubclass(ctype_of(annotation), ArrayHeader):
+        return None
+    return types.int64 if issubclass(annotation, IntEnum) else type_of(ctype_of(annotation))
 
 
 @typeof_impl.register(Struct)

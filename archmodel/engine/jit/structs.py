@@ -137,6 +137,12 @@ else:
             return type(f"Ref[{target.__name__}]", (Reference,), {"target": target})
 
 
+def _fill(target: NDArray[Any], values: NDArray[Any], place: str) -> None:
+    if values.size and values.dtype.kind == "f" and target.dtype.kind != "f":
+        raise TypeError(f"{place} must be int, not float")
+    target[:] = values
+
+
 class Arena:
     """Owns the memory behind `Rows`. Pages cost nothing until they are touched."""
 
@@ -149,7 +155,7 @@ class Arena:
     def holding(self, item: Any, values: ArrayLike) -> Rows[Any]:
         values = np.asarray(values)
         rows = self.rows(item, len(values))
-        rows.array[:] = values
+        _fill(rows.array, values, "these rows")
         return rows
 
     def records(self, item: Any, values: Sequence[Any]) -> Rows[Any]:
@@ -167,7 +173,7 @@ class Arena:
         rows = self.rows(item, len(next(iter(columns.values()))))
         array = rows.array
         for name, column in columns.items():
-            array[name] = column
+            _fill(array[name], column, f"{item.__name__}.{name}")
         return rows
 
     def grow(self, rows: Any, length: int) -> None:

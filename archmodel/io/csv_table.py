@@ -34,6 +34,7 @@ class Row:
     place: str  # "FILE, line N", to start an error with
     cells: dict[str, str]  # by column name; a cell that the line lacks is empty
     decimal_mark: str | None  # the file's, if anything in it tells
+    spare: tuple[str, ...] = ()  # cells after those with a heading
 
     def number(self, column: str) -> float:
         return float(self._value(column, whole=False))
@@ -122,12 +123,15 @@ def read_rows(
     rows = []
     for number, cells in records:
         place, named = f"{path}, line {number}", dict.fromkeys(header.columns, "")
+        spare = []
         for index, cell in enumerate(cells):
             if index < len(header.columns) and header.columns[index]:
                 named[header.columns[index]] = cell
-            elif cell and any(header.columns[:index]) and not is_spare(cell):
-                raise InputError(f"{place}: cell {index + 1}, {cell[:40]!r}, has no heading")
-        rows.append(Row(place, named, mark))
+            elif cell and any(header.columns[:index]):
+                if not is_spare(cell):
+                    raise InputError(f"{place}: cell {index + 1}, {cell[:40]!r}, has no heading")
+                spare.append(cell)
+        rows.append(Row(place, named, mark, tuple(spare)))
     return rows
 
 

@@ -13,6 +13,7 @@ import webencodings
 
 from archmodel import limits
 from archmodel.errors import InputError, warn
+from archmodel.io import foreign
 from archmodel.io.paths import COMPRESSIONS, PathLike
 
 _BLOCK_BYTES = 1 << 18
@@ -52,6 +53,8 @@ def read_blocks(path: PathLike) -> Iterator[Block]:
             if not text.isspace():
                 yield Block(line, text + newline)
             line += text.count("\n") + 1
+        if len(rest) > limits.LINE_CHARACTERS.most:  # a program's JSON may be one line
+            foreign.refuse_text(path, rest)
         limits.LINE_CHARACTERS.check(len(rest), f"{path}, line {line}")
     if rest:
         yield Block(line, rest + "\n")
@@ -92,6 +95,8 @@ def _chunks(path: PathLike, limit: limits.Limit) -> Iterator[bytes]:
             limit.check(os.fstat(file.fileno()).st_size, path)
             size_bytes = 0
             while chunk := stream.read(_BLOCK_BYTES):
+                if not size_bytes:
+                    foreign.refuse_binary(path, chunk)
                 size_bytes += len(chunk)
                 limit.check(size_bytes, path)
                 yield chunk

@@ -12,9 +12,10 @@ import pandas as pd
 
 from archmodel import limits
 from archmodel.errors import InputError, check_version, place, require
-from archmodel.io import hdf5
-from archmodel.io.json_file import read_json
+from archmodel.io import foreign, hdf5
+from archmodel.io.json_file import parse_json
 from archmodel.io.output import atomic_text, check_writable
+from archmodel.io.text import read_text
 from archmodel.results import table_files
 
 KIND = "result"
@@ -57,7 +58,10 @@ def read(path: Path) -> Stored:
         raise InputError(f"{path}: only a result saved as .h5 or .json loads again")
     if path.suffix.lower() != ".json":
         return _read_hdf5(path)
-    document = read_json(path)
+    text = read_text(path)
+    if not isinstance(document := parse_json(text, path), dict) or "provenance" not in document:
+        foreign.refuse_text(path, text)
+        document = {}
     with place(path):
         header = document.pop("provenance", None)
         if not isinstance(header, dict) or header.pop("format", None) != f"archmodel-{KIND}":

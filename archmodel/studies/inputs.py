@@ -12,7 +12,7 @@ import h5py
 
 from archmodel.errors import InputError, did_you_mean, place
 from archmodel.io.hdf5 import kind_of
-from archmodel.io.paths import PathLike, plain_suffix, shipped
+from archmodel.io.paths import PathLike, shipped
 from archmodel.io.text import read_lines
 from archmodel.machine import Machine
 from archmodel.trace import accelsim, gemm_list, hdf5, request_hdf5
@@ -88,8 +88,6 @@ def _recognise(path: PathLike) -> str:
     file = Path(path)
     if _is_hdf5(file):
         return "stored requests" if kind_of(path) == request_hdf5.KIND else "wavefronts"
-    if plain_suffix(path) == ".tracez":
-        raise InputError(f"{path}: Accel-Sim's .tracez format is not read; use .traceg")
     with warnings.catch_warnings(action="ignore"):  # the reader will say it again
         head = [line for _, line in itertools.islice(read_lines(path), _HEAD_LINES)]
     if accelsim.is_kernel(head):

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import warnings
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from archmodel import limits
 from archmodel.errors import InputError, warn
+from archmodel.io import foreign
 from archmodel.io.paths import PathLike, plain_suffix
 from archmodel.io.text import Block, read_blocks, read_lines
 from archmodel.trace import request_formats as formats
@@ -21,6 +23,7 @@ from archmodel.trace.requests import MAX_ADDRESS, MAX_MHZ, READ, RECORD, WRITE, 
 from archmodel.units import format_size
 
 _MAX_TITLE_LINES = 10
+_HEAD_LINES = 100
 _SLOW_BYTES = 4 << 30  # of text, which compression shrinks about eightfold
 _NO_REQUEST = re.compile(rf"^(?:{GAP}*(?:(?:#|//).*)?|[ \t]*;.*)$", re.MULTILINE)
 _HEADINGS = {"addr": "address", "cycle": "cycle", "time": "cycle"}
@@ -37,7 +40,13 @@ def read_requests(
 
     `player_mhz` and `request_bytes` are what DRAMSys keeps in its player's config.
     """
-    format, first_line = _recognise(path)
+    try:
+        format, first_line = _recognise(path)
+    except InputError:
+        _refuse_foreign(path)
+        raise
+    if first_line > 1:  # another tool's heading may pass for a title
+        _refuse_foreign(path, first_line - 1)
     if format is not formats.DRAMSYS and (player_mhz or request_bytes):
         raise InputError(
             f"{path}: --player-mhz and --request-bytes are for DRAMSys traces, "
@@ -58,6 +67,12 @@ def read_requests(
             "no processor is modelled, so the requests follow each other without a gap"
         )
     return RequestTrace(Path(path).name, format.name, parser.records, player_mhz or None)
+
+
+def _refuse_foreign(path: PathLike, lines: int = _HEAD_LINES) -> None:
+    with warnings.catch_warnings(action="ignore"):  # they have been given
+        head = [line for _, line in itertools.islice(read_lines(path), lines)]
+    foreign.refuse_text(path, "\n".join(head))
 
 
 def _recognise(path: PathLike) -> tuple[Format, int]:

@@ -1,9 +1,11 @@
 """Accel-Sim's kernels, on small files whose accesses can be worked out by hand."""
 
 import lzma
+from pathlib import Path
 
 import pytest
 
+import archmodel
 from archmodel import InputError
 from archmodel.errors import ArchmodelWarning
 from archmodel.studies.inputs import open_trace
@@ -104,6 +106,10 @@ def test_pages_far_apart_stay_apart_and_fit_the_memory(read):
     [
         ("00 00000001 0 STL 1 R2 4 1 0x100 4", r"not simulated: local memory \(1\)"),
         (f"00 00000001 0 ST.E 1 R2 4 1 {LOCAL_BASE:#x} 4", "not simulated: local memory"),
+        ("00 00000001 0 UTMALDG.2D 0 0", "not simulated: UTMALDG without addresses"),
+        ("00 00000001 0 UTMAPF.L2.2D 0 16 3 1 0x100", "not simulated: UTMAPF"),
+        ("00 00000001 0 UTCHMMA 0 0", "not simulated: UTCHMMA without a shape"),
+        ("00 00000001 0 DMMA.884 0 0", "each FLOP in fp64 is counted and timed as 8 in fp32"),
         ("00 00000001 0 RED.E.ADD 1 R2 4 1 0x100 4", "1 atomics run as a load and a store"),
     ],
 )
@@ -143,3 +149,96 @@ def test_a_list_runs_its_kernels_in_order_on_the_same_pages(tmp_path, tiny_machi
     listing.write_text("kernel-1.traceg\nkernel-3.traceg\nkernel-4.traceg\n")
     with pytest.raises(InputError, match=r"line 2: .* kernel-3.traceg, kernel-4.traceg"):
         open_trace(listing, tiny_machine)
+
+
+CASES = Path(__file__).parents[1] / "support" / "cases"
+COPIED = {"instructions": 8, "sectors read": 8, "sectors written": 8, "warps": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "counts", "flops"),
+    [
+        ("cluster-lines", COPIED | {"blocks": 2}, 0),
+        ("v4-immediate", COPIED | {"blocks": 1}, 0),
+        ("v5-two-immediates", COPIED | {"blocks": 1}, 0),
+        ("gmma-flag", {"warps": 4, "instructions": 12, "sectors read": 16}, 262_144),
+        ("tma", {"sectors read": 4, "sectors written": 4}, 0),
+    ],
+)
+def test_cases(name, counts, flops):
+    found = archmodel.info(CASES / f"traceg-{name}-a.traceg")
+    assert {key: int(found.summary[key][0]) for key in counts} == counts
+    assert found.kernels["flops"].tolist() == [flops]
+
+
+@pytest.mark.parametrize(
+    ("line", "loaded", "stored"),
+    [
+        ("UTMALDG.2D 0 16 4 0x100 3 16 240", [8, 16], []),
+        ("UTMALDG.2D 0 16 3 2 0x100 0x200", [8, 16], []),
+        ("UTMALDG.2D 0 16 0x400 0 32 0 3 2 0x100 0x200", [8, 16], []),
+        ("UTMALDG.3D.MULTICAST 0 16 0x400 1 0x0003 32 0 4 0x100 2 256", [8, 16], []),
+        ("UTMALDG.2D 0 16 0x400 0 64 32 4 0x100 4 256", [8, 16], []),  # two are out of bounds
+        ("UTMALDG.2D 0 16 0x400 0 64 32 4 0x100 2 256", [8, 16], []),
+        ("UTMALDG.2D 0 1 0x400 0 5 3 3 5 0x100 0x200", [8, 16], []),
+        ("UTMASTG.2D 0 64 0x0 0 128 0 4 0x100 2 256", [], [8, 9, 16, 17]),
+        ("UBLKCP.S.G 0 16 0x400 0 32 0 4 0x100 2 16", [8], []),
+        ("UBLKCP.G.S 0 16 0x0 0 32 0 4 0x100 2 16", [], [8]),
+        ("UBLKCP.S.S 0 16 0x400 0 32 0 4 0x0 2", [], []),
+        ("SYNCS.ARRIVE.TRANS64 1 R2 4 2 0x400", [], []),
+    ],
+)
+@pytest.mark.parametrize(("version", "tail"), [(5, " 64 64"), (6, " 64 64 NoVal")])
+@pytest.mark.filterwarnings("error")
+def test_a_bulk_copy_touches_the_sectors_of_its_elements(read, line, loaded, stored, version, tail):
+    idle = "10 00000000 0 UTMALDG.2D 0 0 0x0 0 0 0 4 0x0 0"
+    kernel = read(traceg([f"00 00000001 0 {line}{tail}", idle + tail], version=version))
+    assert (sectors(kernel), sectors(kernel, STORE)) == (loaded, stored)
+
+
+def test_a_missing_delta_is_not_taken_from_the_immediates(read):
+    lines = ["00 00000003 0 NOP 0 0 0 0", "10 00000003 0 STG.E 1 R2 4 2 0x100 0 0"]
+    with pytest.raises(InputError, match="line 11: 1 words end the instruction"):
+        read(traceg(lines, version=5))
+
+
+WAIT = "00 00000001 0 SYNCS.PHASECHK.TRANS64.TRYWAIT 1 R2 4 2 0x400 0 0"
+PRODUCT = "10 ffffffff 1 R24 HGMMA.64x64x16.F32 1 UR4 0 0 0 0"
+
+
+def stage(number):
+    return [
+        f"20 00000001 0 UTMALDG.2D 0 16 0x400 0 32 0 4 {0x100 * number + 0x100:#x} 2 16 0 0"
+    ] * 2
+
+
+@pytest.mark.parametrize(("stages_each", "shares"), [(4, [1, 1, 1, 1]), (2, [0, 1, 0, 1])])
+def test_a_consumers_products_lie_in_the_steps_of_the_producers_copies(read, stages_each, shares):
+    barrier = "30 ffffffff 0 BAR.SYNC 0 0 0 0"
+    producer = [barrier, *(line for number in range(4) for line in (WAIT, *stage(number)))]
+    consumer = [barrier, *[WAIT, WAIT, PRODUCT, PRODUCT] * stages_each]
+    kernel = read(traceg(producer, consumer, version=5))
+    assert kernel.accesses["step"].tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert kernel.steps["flops"].tolist() == [share * 2 * (2 * 16 * 64 * 16) for share in shares]
+
+
+@pytest.mark.filterwarnings("ignore:.*each FLOP in")
+@pytest.mark.parametrize(
+    ("opcode", "capability", "fp16_flops"),
+    [
+        ("HMMA.16816.F32.BF16", 80, 4096),
+        ("HMMA.1688.F32.TF32", 80, 4096),
+        ("HMMA.SP.16832.F32", 80, 4096),
+        ("IMMA.16832.S8.S8", 80, 4096),
+        ("IMMA.16864.U4.U4", 80, 4096),
+        ("DMMA.884", 80, 8192),
+        ("IGMMA.64x8x32.S8.S8", 90, 4096),
+        ("QGMMA.64x8x32.F32.E4M3.E4M3", 90, 4096),
+        ("HGMMA.64x8x8.F32.TF32", 90, 4096),
+    ],
+)
+def test_an_mma_takes_the_time_of_its_type(read, opcode, capability, fp16_flops):
+    header = f"-binary version = {capability}\n"
+    kernel = read(traceg([f"00 ffffffff 1 R1 {opcode} 0 0"], header=header))
+    compute = archmodel.load_machine({80: "a100", 90: "h100"}[capability]).compute
+    assert kernel.steps["flops"][0] / compute.rate(kernel.dtype) == fp16_flops

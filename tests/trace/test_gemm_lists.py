@@ -1,6 +1,7 @@
 """Lists of GEMMs in CSV."""
 
 import itertools
+from pathlib import Path
 
 import pytest
 
@@ -76,6 +77,7 @@ def test_nothing_is_left_out_in_silence(read, text, message):
         ("M,N,K,M\n4,4,4,4\n", "line 1: two columns mean 'm'"),
         ("M,N,K,dtype\n4,4,4,int3\n", "line 2: dtype is 'int3'"),
         ("M,N,K\n4,4,99999999999\n", "line 2: the GEMM's K"),
+        (CONVOLUTION + "c,1,B,1,1,H,H,1,\n", "line 2: ifmap_width is 'B'; put numbers in"),
         (CONVOLUTION + "c,2,2,3,3,1,1,1,\n", "line 2: the filter is larger"),
     ],
 )
@@ -94,3 +96,30 @@ def test_a_list_on_several_gpus_says_that_it_has_one_collective(read, tiny_machi
     with pytest.warns(ArchmodelWarning, match="one all-reduce, after the last of the 2 GEMMs"):
         result = replay(trace, config=tiny_machine, schemes="serial")
     assert result.summary.link_bytes[0] == 128 * 64 * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "expected", "warning"),
+    [
+        ("heading", [(128, 16, 36)], "taken in its order"),
+        ("name-row", [(256, 16, 36)], "no sizes are skipped: 'MyNetwork'"),
+        ("row-note", [(256, 16, 36), (196, 1, 144)], "'#depthwise', are ignored"),
+    ],
+)
+def test_cases(read, name, expected, warning):
+    path = Path(__file__).parents[1] / "support" / "cases" / f"scalesim-{name}-a.csv"
+    with pytest.warns(ArchmodelWarning, match=warning):
+        assert shapes(read(path.read_text())) == expected
+
+
+@pytest.mark.filterwarnings("ignore::archmodel.errors.ArchmodelWarning")
+@pytest.mark.parametrize(
+    "text",
+    [
+        CONVOLUTION + "c,9,9,3,3,1,4,1,2,\n",
+        CONVOLUTION.replace("Strides", "Stride height, Stride width") + "c,9,9,3,3,1,4,1,2,1,1,\n",
+        "Layer,H,W,R,S,C,K,Stride,\nc,9,6,3,3,1,4,1,\n",
+    ],
+)
+def test_a_second_stride_and_short_headings(read, text):
+    assert shapes(read(text)) == [(7 * 4, 4, 9)]

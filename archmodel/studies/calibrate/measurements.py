@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from archmodel import limits
 from archmodel.errors import InputError, warn
-from archmodel.io import csv_table
+from archmodel.io import csv_table, foreign
 from archmodel.io.paths import PathLike
 from archmodel.io.text import read_text
 from archmodel.studies.calibrate import perf_report, perf_test
@@ -55,6 +55,7 @@ def read_measurements(
         points = (_from_row(row, Path(path).name, collective, gpus) for row in rows)
         found = [point for point in points if point.size_bytes]
     else:
+        foreign.refuse_text(path, text)
         found = []
     if not found:
         raise InputError(

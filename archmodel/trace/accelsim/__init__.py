@@ -10,6 +10,7 @@ import numpy as np
 
 from archmodel import limits
 from archmodel.errors import InputError, warn
+from archmodel.io import foreign
 from archmodel.io.paths import PathLike
 from archmodel.io.text import read_text
 from archmodel.trace.accelsim.traceg import read_traceg
@@ -32,7 +33,7 @@ def is_kernel(head: Sequence[str]) -> bool:
 
 def is_kernel_list(head: Sequence[str]) -> bool:
     return any(
-        _COPY.fullmatch(line) or (line[:6].lower() == "kernel" and _KERNEL_FILE.fullmatch(line))
+        _COPY.fullmatch(line) or re.fullmatch(r"(?i)kernel[^,]*\.trace[gz]?(\.(xz|gz|bz2))?", line)
         for line in map(_content, head)
     )
 
@@ -64,6 +65,8 @@ def parse_kernel_list(path: PathLike) -> KernelList:
             found.files.append((number, _find(Path(path).parent / line)))
         elif (copy := _COPY.fullmatch(line)) and copy[1].lower() == "htod":
             found.copy_bytes.append(int(copy[2]))
+        elif line.lower().endswith(".tracez"):
+            raise InputError(f"{path}, line {number}: {line[:80]} is {foreign.TRACEZ}")
         elif re.match(r"kernel\S*$|memcpyhtod", line.lower()):
             raise InputError(
                 f"{path}, line {number}: {line[:40]!r} is neither `MemcpyHtoD,ADDRESS,BYTES` "

@@ -1,16 +1,10 @@
-"""A `.traceg` file as a kernel: thread blocks become workgroups, and warps wavefronts.
+"""A `.traceg` file as a kernel: thread blocks become workgroups, and warps wavefronts."""
 
-A warp's instructions are cut into steps: loads, then whatever uses them, then stores. Step i of a
-workgroup is step i of all its warps.
-"""
-
-import itertools
 import math
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -19,26 +13,29 @@ from archmodel import limits
 from archmodel.errors import InputError, warn
 from archmodel.io.paths import PathLike
 from archmodel.io.text import read_lines
-from archmodel.trace.accelsim.instructions import Dialect, Instruction, parse
+from archmodel.trace.accelsim.instructions import BULK_COPIES, Dialect, Instruction, parse
+from archmodel.trace.accelsim.matrix import RATES
+from archmodel.trace.accelsim.steps import Step, Warp, merged
 from archmodel.trace.checks import MAX_ROWS, MAX_WAVEFRONTS
-from archmodel.trace.model import ACCESS, LOAD, PAGE_BYTES, STEP, STORE, Kernel
-
-SECTOR_BYTES = 32  # what a warp's accesses coalesce to
+from archmodel.trace.model import ACCESS, LOAD, STEP, STORE, Kernel
 
 _WINDOW_BYTES = 16 << 20  # of generic addresses that mean shared memory, and likewise local
-_STEP_WORDS, _ACCESS_WORDS = STEP.itemsize // 8, ACCESS.itemsize // 8
+_ACCESS_WORDS = ACCESS.itemsize // 8
+_NO_FLOPS = Counter[str]()
 _NEWEST_VERSION = 6
+_FIRST_WITH_FP8 = 89  # a compute capability
 _ATOMIC = (LOAD, STORE)
-_GLOBAL = {"ldg": (LOAD,), "ldgsts": (LOAD,), "stg": (STORE,), "atomg": _ATOMIC, "redg": _ATOMIC}
+_GLOBAL = {
+    **dict.fromkeys(("ldg", "ldgsts", "utmaldg", "ublkcp"), (LOAD,)),
+    **dict.fromkeys(("stg", "utmastg"), (STORE,)),
+    **dict.fromkeys(("atomg", "redg", "utmaredg", "ublkred"), _ATOMIC),
+}
 _GENERIC = {"ld": (LOAD,), "st": (STORE,), "atom": _ATOMIC, "red": _ATOMIC}
-_ON_CHIP = {"lds", "sts", "ldsm", "stsm", "atoms", "ldc", "uldc"}
-_WAITS_FOR_ALL_LOADS = {"bar", "depbar"}
-
-
-@dataclass
-class _Step:
-    flops: int = 0
-    accesses: list[tuple[int, ...]] = field(default_factory=list)  # ACCESS rows without `step`
+_SHARED = {"lds", "sts", "ldsm", "stsm", "atoms", "stas", "redas", "syncs", "arrives"}
+_ON_CHIP = {*_SHARED, "ldc", "ldcu", "uldc", "ldtm", "sttm"}
+_CLUSTER_LINE = re.compile(
+    r"cluster\s+(id|cta|rank)\s*=\s*(\d{1,10}(\s*,\s*\d{1,10})*)", re.IGNORECASE | re.ASCII
+)
 
 
 def read_traceg(path: PathLike, room: int = MAX_ROWS) -> tuple[Kernel, Counter[str]]:
@@ -54,6 +51,7 @@ class _Reader:
         self._lines = self._content()
         self._number, self._line = 0, ""  # the line at hand; empty at the end of the file
         self._unsimulated = Counter[str]()
+        self._tail_words: int | None = None
         self._advance()
         self._header = self._read_header()
         version = float(self._setting("accelsim tracer version", r"\d{1,3}(\.\d+)?", "0"))
@@ -67,20 +65,41 @@ class _Reader:
         }
 
     def read(self) -> Kernel:
-        steps, accesses = array("q"), array("q")
+        steps, accesses, flops = array("q"), array("q"), list[Counter[str]]()
         while self._line:
             for step in self._read_block():
-                index = len(steps) // _STEP_WORDS
-                steps.extend((self.counts["blocks"], step.flops, 1))
+                steps.extend((self.counts["blocks"], 0, 1))
                 for access in step.accesses:
-                    accesses.extend((index, *access))
+                    accesses.extend((len(flops), *access))
+                flops.append(step.flops or _NO_FLOPS)
             self.counts["blocks"] += 1
-            self._check_room(max(len(accesses) // _ACCESS_WORDS, len(steps) // _STEP_WORDS))
+            self._check_room(max(len(accesses) // _ACCESS_WORDS, len(flops)))
         if not steps:
             raise InputError(f"{self.path}: there is no thread block after the header")
         self._report()
         name = self._header.get("kernel name", (0, "kernel"))[1]
-        return Kernel(name, np.frombuffer(steps, STEP), np.frombuffer(accesses, ACCESS))
+        table = np.frombuffer(steps, STEP)
+        dtype, table["flops"] = self._in_one_type(flops)
+        return Kernel(name, table, np.frombuffer(accesses, ACCESS), dtype)
+
+    def _in_one_type(self, flops: Sequence[Counter[str]]) -> tuple[str, list[int]]:
+        """The kernel's type, and each step's FLOPs in it that would take as long as its own."""
+        total = Counter[str]()
+        for step in filter(None, flops):
+            total.update(step)
+        dtype = RATES[max(total, key=total.__getitem__, default="fp16")].dtype
+        if (
+            dtype == "fp8"
+            and 0 < int(self._setting("binary version", r"\d{1,4}", "0")) < _FIRST_WITH_FP8
+        ):
+            dtype = "fp16"  # integers, on a GPU whose fp8 rate is that of a conversion
+        weights = {type: RATES[dtype].of_fp16 / RATES[type].of_fp16 for type in +total}
+        for type in sorted(weights.keys() - {dtype}):
+            warn(
+                f"{self.path}: each FLOP in {type} is counted and timed as {weights[type]:g} in "
+                f"{dtype}"
+            )
+        return dtype, [round(sum(n * weights.get(t, 0) for t, n in s.items())) for s in flops]
 
     def _read_header(self) -> dict[str, tuple[int, str]]:
         header: dict[str, tuple[int, str]] = {}
@@ -105,20 +124,25 @@ class _Reader:
             raise InputError(f"{self.path}, line {number}: {value[:40]!r} is not a valid {key}")
         return value
 
-    def _read_block(self) -> list[_Step]:
+    def _read_block(self) -> list[Step]:
         self._expect("#begin_tb", "#BEGIN_TB")
         self._expect(r"thread\s+block\s*=\s*\d+\s*,\s*\d+\s*,\s*\d+", "thread block = X,Y,Z")
-        steps = [_Step()]
+        while _CLUSTER_LINE.fullmatch(self._line):
+            self._advance()
+        warps = []
         while self._line.lower() != "#end_tb":
             number = self._number
             warp = int(self._expect(r"warp\s*=\s*(\d{1,9})", "warp = N` or `#END_TB")[1])
             if warp >= MAX_WAVEFRONTS:
                 self._fail(f"a block has at most {MAX_WAVEFRONTS} warps", number)
             count = int(self._expect(r"insts\s*=\s*(\d{1,12})", "insts = N")[1])
-            self._add_warp(steps, warp, self._instructions(count))
+            warps.append(Warp(warp))
+            for instruction in self._instructions(count):
+                warps[-1].add(instruction, self._ops(instruction))
+                self._check_room(len(warps[-1].steps))
             self.counts.update(warps=1, instructions=count)
         self._advance()
-        return steps
+        return merged(warps)
 
     def _instructions(self, count: int) -> Iterator[Instruction]:
         for index in range(count):
@@ -128,41 +152,48 @@ class _Reader:
                 instruction = parse(self._line.lower(), self._dialect)
             except ValueError as error:
                 self._fail(str(error))
+            self._check_tail(instruction.tail_words)
             yield instruction
             self._advance()
 
-    def _add_warp(self, steps: list[_Step], warp: int, instructions: Iterator[Instruction]) -> None:
-        index, loading, waited = 0, set[str](), False
-        for instruction in instructions:
-            if instruction.name in _WAITS_FOR_ALL_LOADS or loading & instruction.sources:
-                waited = True
-            steps[index].flops += instruction.flops
-            for op in self._ops(instruction):
-                if op == LOAD and waited:
-                    index, loading, waited = index + 1, set(), False
-                    if index == len(steps):
-                        steps.append(_Step())
-                        self._check_room(len(steps))
-                loading |= instruction.destinations
-                waited |= op == STORE
-                sectors = _sectors(instruction)
-                steps[index].accesses += ((warp, op, *shape, 0) for shape in _shapes(sectors))
-                self.counts["loads" if op == LOAD else "stores"] += 1
-                self.counts["sectors read" if op == LOAD else "sectors written"] += len(sectors)
+    def _check_tail(self, words: int | None) -> None:
+        """A line with an address too few or too many would otherwise pass."""
+        if words is None or words == self._tail_words or not self._dialect.immediates:
+            return
+        allowed = self._dialect.immediates if self._tail_words is None else (self._tail_words,)
+        if words not in allowed:
+            self._fail(
+                f"{words} words end the instruction, where this tracer writes "
+                + " or ".join(map(str, allowed))
+            )
+        self._tail_words = words
 
     def _ops(self, instruction: Instruction) -> tuple[int, ...]:
-        """What the instruction does to global memory."""
-        if not instruction.addresses:
+        """What the instruction does to global memory. Each is counted."""
+        name = instruction.name
+        if instruction.matrix and not instruction.matrix.flops:
+            self._unsimulated[f"{name.upper()[:20]} without a shape"] += 1
+        spaces = "".join(word for word in instruction.modifiers if word in ("g", "s"))
+        if name in BULK_COPIES and spaces == "ss":  # between the shared memories of a cluster
             return ()
-        name, address = instruction.name, instruction.addresses[0]
+        if not instruction.sectors:
+            if name in BULK_COPIES and instruction.is_active:
+                self._unsimulated[f"{name.upper()} without addresses"] += 1
+            return ()
         if name in _GENERIC:
-            inside = (n for n, base in self._windows.items() if 0 <= address - base < _WINDOW_BYTES)
-            name = next(inside, name)
+            offsets = {n: instruction.address - base for n, base in self._windows.items()}
+            name = next((n for n, offset in offsets.items() if 0 <= offset < _WINDOW_BYTES), name)
+        elif (name, spaces) == ("ublkcp", "gs"):  # the destination comes first
+            name = "stg"
         ops = _GLOBAL.get(name) or _GENERIC.get(name, ())
         if not ops and name not in _ON_CHIP:
             self._unsimulated["local memory" if name in ("ldl", "stl") else name.upper()[:20]] += 1
         if ops == _ATOMIC:
             self.counts["atomics"] += 1
+        for op in ops:
+            self.counts["loads" if op == LOAD else "stores"] += 1
+            verb = "read" if op == LOAD else "written"
+            self.counts[f"sectors {verb}"] += len(instruction.sectors)
         return ops
 
     def _report(self) -> None:
@@ -172,7 +203,7 @@ class _Reader:
             warn(f"{self.path}: the grid has {stated} blocks, but the file holds {found}")
         if self._unsimulated:
             kinds = ", ".join(f"{name} ({count})" for name, count in self._unsimulated.items())
-            warn(f"{self.path}: memory instructions that are not simulated: {kinds}")
+            warn(f"{self.path}: instructions that are not simulated: {kinds}")
         if self.counts["atomics"]:
             warn(f"{self.path}: {self.counts['atomics']} atomics run as a load and a store each")
 
@@ -202,27 +233,3 @@ class _Reader:
 
     def _fail(self, cause: str, number: int | None = None) -> NoReturn:
         raise InputError(f"{self.path}, line {number or self._number}: {cause}") from None
-
-
-def _sectors(instruction: Instruction) -> list[int]:
-    """The distinct sectors that the lanes touch. No lane is wider than a sector."""
-    ends = (0, instruction.lane_bytes - 1)
-    return sorted({(a + end) // SECTOR_BYTES for a in instruction.addresses for end in ends})
-
-
-def _shapes(sectors: list[int]) -> Iterator[tuple[int, int, int, int]]:
-    """Few (address, row_bytes, rows, row_stride) that cover the sectors, each within a page."""
-    for _, page in itertools.groupby(sectors, lambda sector: sector * SECTOR_BYTES // PAGE_BYTES):
-        starts: list[int] = []
-        sizes: list[int] = []
-        for sector in page:
-            if starts and starts[-1] + sizes[-1] == sector * SECTOR_BYTES:
-                sizes[-1] += SECTOR_BYTES
-            else:
-                starts.append(sector * SECTOR_BYTES)
-                sizes.append(SECTOR_BYTES)
-        strides = {later - earlier for earlier, later in itertools.pairwise(starts)}
-        if len(strides) == len(set(sizes)) == 1:
-            yield starts[0], sizes[0], len(starts), strides.pop()
-        else:
-            yield from ((start, size, 1, 0) for start, size in zip(starts, sizes, strict=True))

@@ -49,9 +49,10 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
+        from archmodel.io.guard import guarding
         from archmodel.io.output import kill_as_interrupt
 
-        with warnings.catch_warnings(), kill_as_interrupt():
+        with warnings.catch_warnings(), kill_as_interrupt(), guarding():
             warnings.simplefilter("default", ArchmodelWarning)
             warnings.showwarning = _show_warning
             try:

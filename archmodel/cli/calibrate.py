@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from archmodel.cli import options, output
-from archmodel.io.output import check_distinct
 
 if TYPE_CHECKING:
     from archmodel.results import Result
@@ -47,7 +46,6 @@ def command(
     from archmodel.cli.progress import progress_bar
     from archmodel.studies.calibrate import calibrate
 
-    check_distinct([*logs, arguments["config"]], [path, out])
     with progress_bar() as progress:
         result = calibrate(logs, path, progress=progress, **arguments)
     output.emit(result, as_json=as_json, out=out, show=_show)

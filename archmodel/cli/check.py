@@ -11,7 +11,6 @@ from click.core import ParameterSource
 from archmodel.cli import options
 from archmodel.cli.output import Format, emit, print_table, say
 from archmodel.cli.progress import progress_bar
-from archmodel.io.output import check_distinct
 
 if TYPE_CHECKING:
     from archmodel.results import Result
@@ -43,7 +42,6 @@ def command(baselines: tuple[Path, ...], as_json: bool, out: Path | None, **argu
 
     source = click.get_current_context().get_parameter_source
     given = {name: v for name, v in arguments.items() if source(name) != ParameterSource.DEFAULT}
-    check_distinct([*baselines, arguments["trace"], arguments["config"]], [out])
     with progress_bar() as progress:
         result = check(baselines, progress=progress, **given)
     emit(result, as_json=as_json, out=out, show=_show)

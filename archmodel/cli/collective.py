@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from archmodel.cli import options, output
-from archmodel.io.output import check_distinct
 
 if TYPE_CHECKING:
     from archmodel.results import Result
@@ -68,7 +67,6 @@ def command(
     from archmodel.cli.progress import progress_bar
     from archmodel.studies.collective import collective
 
-    check_distinct([name, arguments["config"]], [out, timeline, arguments["commands"]])
     with progress_bar() as progress:
         result = collective(name, progress=progress, **arguments)
     ran = not result.summary.empty  # a program that fails its checks does not

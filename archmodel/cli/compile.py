@@ -9,7 +9,6 @@ import click
 
 from archmodel.cli import options
 from archmodel.cli.output import emit, say
-from archmodel.io.output import check_distinct
 
 if TYPE_CHECKING:
     from archmodel.results import Result
@@ -59,7 +58,6 @@ def command(source: str, output: Path, as_json: bool, out: Path | None, **settin
     """
     from archmodel.studies.compile import compile
 
-    check_distinct([source], [output, out])
     emit(compile(source, output, **settings), as_json=as_json, out=out, show=_show)
 
 

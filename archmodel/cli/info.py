@@ -9,7 +9,6 @@ import click
 
 from archmodel.cli import options
 from archmodel.cli.output import emit, print_record, print_table, say
-from archmodel.io.output import check_distinct
 
 if TYPE_CHECKING:
     from archmodel.results import Result
@@ -37,7 +36,6 @@ def command(
 
     if bool(subject) == bool(config):
         raise click.UsageError(f"name one file, or one of the presets {', '.join(preset_names())}")
-    check_distinct([subject, config], [out])
     emit(info(subject or str(config), **arguments), as_json=as_json, out=out, show=_show)
 
 

@@ -10,7 +10,6 @@ import click
 from archmodel.cli import options
 from archmodel.cli.output import emit, print_table, say
 from archmodel.cli.progress import progress_bar
-from archmodel.io.output import check_distinct
 
 if TYPE_CHECKING:
     from archmodel.results import Result
@@ -71,7 +70,6 @@ def command(as_json: bool, out: Path | None, timeline: Path | None, **arguments:
     """Simulate C = A x B over several GPUs, by slicing and as DTensor would."""
     from archmodel.studies.matmul import matmul
 
-    check_distinct([arguments["config"]], [out, timeline, arguments["commands"]])
     with progress_bar() as progress:
         result = matmul(**arguments, progress=progress)
     emit(result, as_json=as_json, out=out, timeline=timeline, show=_show)

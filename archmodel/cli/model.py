@@ -10,7 +10,6 @@ import click
 from archmodel.cli import COMMANDS, options
 from archmodel.cli.output import emit, print_table, say
 from archmodel.cli.progress import progress_bar
-from archmodel.io.output import check_distinct
 
 if TYPE_CHECKING:
     from archmodel.results import Result
@@ -47,7 +46,6 @@ _TITLES = {"training": "A training step", "prompt": "A prompt"}
 def command(as_json: bool, out: Path | None, **arguments: Any) -> None:
     from archmodel.studies.model import model
 
-    check_distinct([arguments["model"], arguments["config"]], [out])
     with progress_bar() as progress:
         result = model(**arguments, progress=progress)
     emit(result, as_json=as_json, out=out, show=_show)

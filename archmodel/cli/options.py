@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from archmodel.errors import InputError
+from archmodel.io.guard import claim
 from archmodel.io.output import check_writable
 from archmodel.units import parse_shape, parse_size
 
@@ -51,15 +52,17 @@ def _parse_overrides(ctx: click.Context, param: Any, texts: tuple[str, ...]) -> 
 def check_out(ctx: click.Context, param: Any, path: Path | None) -> Path | None:
     """Refuse a result file that cannot be written before the run, not after it."""
     if path is not None:
-        from archmodel.results.storage import check_destination
+        from archmodel.results.storage import check_destination, claim_destination
 
         check_destination(path)
+        claim_destination(path)
     return path
 
 
 def _check_writable(ctx: click.Context, param: Any, path: Path | None) -> Path | None:
     if path is not None:
         check_writable(path)
+        claim(path, param.name)
     return path
 
 

@@ -8,7 +8,6 @@ import click
 from archmodel.cli import options
 from archmodel.cli.output import emit
 from archmodel.cli.progress import progress_bar
-from archmodel.io.output import check_distinct
 
 
 @click.command()
@@ -36,8 +35,6 @@ def command(as_json: bool, out: Path | None, timeline: Path | None, **arguments:
     from archmodel.cli.screen import show_replay
     from archmodel.studies.replay import replay
 
-    outputs = [out, timeline, arguments["commands"], arguments["export"]]
-    check_distinct([arguments[name] for name in ("trace", "config", "collective")], outputs)
     with progress_bar() as progress:
         result = replay(progress=progress, over_time=bool(timeline), **arguments)
     emit(result, as_json=as_json, out=out, timeline=timeline, show=show_replay)

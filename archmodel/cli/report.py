@@ -6,7 +6,6 @@ import click
 
 import archmodel
 from archmodel.cli import options
-from archmodel.io.output import check_distinct
 
 
 @click.command("report")
@@ -34,6 +33,5 @@ def command(
 ) -> None:
     """Draw a result that `--out` has saved as .h5 or .json."""
     out = out or result.with_name(f"{result.stem}.html")
-    check_distinct([result], [out])
     for path in archmodel.report(result, out, figures=figures, schemes=schemes, gpu=gpu):
         click.echo(f"wrote {path}")

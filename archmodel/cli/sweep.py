@@ -10,7 +10,6 @@ import click
 from archmodel.cli import options
 from archmodel.cli.output import emit, note, print_table
 from archmodel.cli.progress import progress_bar
-from archmodel.io.output import check_distinct
 
 if TYPE_CHECKING:
     from archmodel.results import Result
@@ -50,7 +49,6 @@ def command(study: Path, as_json: bool, out: Path | None, **arguments: Any) -> N
     """
     from archmodel.studies.sweep import sweep
 
-    check_distinct([study], [out])
     with progress_bar() as progress:
         result = sweep(study, progress=progress, **arguments)
     points = result.provenance["points"]

@@ -1,6 +1,7 @@
 """What our HDF5 formats share: a name and a version, safe writing and clear errors."""
 
 import io
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ import h5py
 import numpy as np
 
 from archmodel.errors import InputError, check_version, place
+from archmodel.io import guard
 from archmodel.io.output import atomic_output
 from archmodel.io.paths import PathLike
 
@@ -77,6 +79,8 @@ def kind_of(path: PathLike) -> str | None:
 
 @contextmanager
 def _opened(path: PathLike) -> Iterator[h5py.File]:
+    if os.path.lexists(path):
+        guard.note_input(path)
     with place(path):
         _check_signature(path)
         try:

@@ -5,12 +5,13 @@ import shutil
 import signal
 import threading
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from archmodel.errors import InputError
+from archmodel.io import guard
 from archmodel.io.paths import COMPRESSIONS, PathLike
 
 _KILLS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -47,6 +48,7 @@ def atomic_outputs(paths: Sequence[PathLike], stale: Sequence[Path] = ()) -> Ite
         if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113
             kind = "a folder" if Path(path).is_dir() else "not a regular file"
             raise InputError(f"{path}: cannot write: it is {kind}")
+        guard.check_spared(path)
     targets = [Path(os.path.realpath(path)) for path in paths]  # write through a link, and keep it
     temporaries = [_hidden_beside(target) for target in targets]
     with kill_as_interrupt():
@@ -56,6 +58,8 @@ def atomic_outputs(paths: Sequence[PathLike], stale: Sequence[Path] = ()) -> Ite
                     temporary.touch(0o600)  # no more open than the old file, even for a moment
             yield temporaries
             _replace(dict(zip(targets, temporaries, strict=True)), stale)
+            for target in targets:
+                guard.note_output(target)
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else str(error)
             raise InputError(f"{paths[0]}: cannot write: {cause}") from None
@@ -120,14 +124,3 @@ def check_writable(path: Path) -> None:
         raise InputError(f"{path}: cannot write: there is no folder {path.parent}")
     if not os.access(folder, os.W_OK):
         raise InputError(f"{path}: cannot write: its folder is read-only")
-
-
-def check_distinct(inputs: Iterable[PathLike | None], outputs: Iterable[PathLike | None]) -> None:
-    """Refuse an output that would replace an input, or another output."""
-    taken = {
-        os.path.realpath(path): "an input" for path in inputs if path and os.path.lexists(path)
-    }
-    for path in filter(None, outputs):
-        if owner := taken.get(os.path.realpath(path)):
-            raise InputError(f"{path}: writing it would replace {owner}; choose another name")
-        taken[os.path.realpath(path)] = "another output"

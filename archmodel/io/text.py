@@ -13,7 +13,7 @@ import webencodings
 
 from archmodel import limits
 from archmodel.errors import InputError, warn
-from archmodel.io import foreign
+from archmodel.io import foreign, guard
 from archmodel.io.paths import COMPRESSIONS, PathLike
 
 _BLOCK_BYTES = 1 << 18
@@ -89,6 +89,7 @@ def _chunks(path: PathLike, limit: limits.Limit) -> Iterator[bytes]:
     """The bytes, decompressed if they start as a compressed file does. The last chunk is empty."""
     try:
         with Path(path).open("rb") as file:
+            guard.note_input(path)
             start = file.peek(8)
             openers = [opener for magic, opener in COMPRESSIONS.values() if start.startswith(magic)]
             stream = openers[0](file) if openers else file

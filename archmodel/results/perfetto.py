@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from archmodel.errors import InputError, warn
+from archmodel.io.guard import guarding
 from archmodel.io.output import atomic_text
 from archmodel.io.paths import PathLike
 from archmodel.results.result import Result
@@ -29,7 +30,7 @@ def write_timeline(result: Result, path: PathLike) -> None:
     most = max(MAX_EVENTS // (len(views) * _TRACKS), 1)
     processes = [_Process(view, pid, most) for pid, view in enumerate(views, 1)]
     about = {"format": "archmodel-timeline", "version": VERSION}
-    with atomic_text(path) as file:
+    with guarding(result.inputs), atomic_text(path) as file:
         file.write(f'{{"displayTimeUnit":"ns","otherData":{json.dumps(about)},"traceEvents":[\n')
         events = (event for process in processes for event in process.events())
         file.write(",\n".join(json.dumps(event, separators=(",", ":")) for event in events))

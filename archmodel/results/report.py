@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from archmodel.errors import InputError, place
-from archmodel.io.output import atomic_output
+from archmodel.io.guard import guarded, note_input
+from archmodel.io.output import atomic_output, atomic_outputs
 from archmodel.io.paths import PathLike
 from archmodel.results.result import Result, load
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 SUFFIXES = (".html", ".pdf", ".svg", ".png")
 
 
+@guarded("output")
 def report(
     result: Result | PathLike,
     output: PathLike,
@@ -31,11 +33,13 @@ def report(
     from archmodel.results.figures import draw, draw_all  # Matplotlib is an extra
     from archmodel.results.figures.page import page_of
 
+    loaded = result if isinstance(result, Result) else load(result)
+    for path in loaded.inputs:
+        note_input(path)
     output = Path(output)
     suffix = output.suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"{output}: the name must end in {', '.join(SUFFIXES)}")
-    loaded = result if isinstance(result, Result) else load(result)
     with nullcontext() if loaded is result else place(str(result)):
         names = [figures] if isinstance(figures, str) else figures
         drawn = {name: draw(loaded, name, schemes=schemes, gpu=gpu) for name in names}
@@ -55,8 +59,8 @@ def report(
 def _write_images(drawn: Mapping[str, "Figure"], output: Path) -> list[Path]:
     several = len(drawn) > 1
     paths = [output.with_stem(f"{output.stem}.{name}") if several else output for name in drawn]
-    for path, figure in zip(paths, drawn.values(), strict=True):
-        with atomic_output(path) as temporary:
+    with atomic_outputs(paths) as temporaries:
+        for temporary, figure in zip(temporaries, drawn.values(), strict=True):
             figure.savefig(temporary, format=output.suffix[1:].lower())
     return paths
 

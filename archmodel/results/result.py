@@ -13,6 +13,7 @@ import pandas as pd
 
 from archmodel import __version__
 from archmodel.errors import did_you_mean
+from archmodel.io.guard import guarding
 from archmodel.io.paths import PathLike
 from archmodel.machine import Machine
 from archmodel.results import storage
@@ -28,6 +29,7 @@ class Result:
     tables: dict[str, pd.DataFrame]
     provenance: dict[str, Any] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)  # of a check, an audit or a validation
+    inputs: frozenset[str] = frozenset()  # the files that it was made from, which `save` spares
 
     def __getattr__(self, name: str) -> pd.DataFrame:
         tables = vars(self).get("tables", {})  # not there yet while unpickling
@@ -61,7 +63,8 @@ class Result:
 
     def save(self, path: PathLike) -> list[Path]:
         """Write .h5 or .json, or a .csv or .parquet file for each table. Returns the files."""
-        return storage.write(self._stored(), Path(path))
+        with guarding(self.inputs):
+            return storage.write(self._stored(), Path(path))
 
     def _stored(self) -> storage.Stored:
         return storage.Stored(self.tables, self.provenance, self.failures)

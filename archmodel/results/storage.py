@@ -12,7 +12,7 @@ import pandas as pd
 
 from archmodel import limits
 from archmodel.errors import InputError, check_version, place, require
-from archmodel.io import foreign, hdf5
+from archmodel.io import foreign, guard, hdf5
 from archmodel.io.json_file import parse_json
 from archmodel.io.output import atomic_text, check_writable
 from archmodel.io.text import read_text
@@ -38,6 +38,13 @@ def check_destination(path: Path) -> None:
     check_writable(path)
     if path.suffix.lower() == ".parquet":
         require("pyarrow", "parquet")
+
+
+def claim_destination(path: Path) -> None:
+    """Before a run. Of a set's other tables, nobody knows the names until it has ended."""
+    is_set = path.suffix.lower() in (".csv", ".parquet")
+    for file in (path, *(table_files.usual_files(path) if is_set else ())):
+        guard.claim(file, "result")
 
 
 def write(stored: Stored, path: Path) -> list[Path]:

@@ -16,18 +16,24 @@ from urllib.parse import quote
 import pandas as pd
 
 from archmodel.errors import InputError, warn
+from archmodel.io import guard
 from archmodel.io.json_file import read_json
 from archmodel.io.output import atomic_outputs
 
+_INDEX = ".provenance.json"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write(tables: Mapping[str, pd.DataFrame], header: dict[str, Any], path: Path) -> list[Path]:
     """`run.csv` becomes `run.summary.csv` and so on; a lone table keeps the name as given."""
     files = [path if len(tables) == 1 else _beside(path, name) for name in tables]
-    index = path.with_suffix(".provenance.json")
+    index = path.with_suffix(_INDEX)
     listed = _listed(index)
-    earlier = [file for file in _like_tables(path) if file not in files]
+    earlier = [
+        file
+        for file in _like_tables(path)
+        if not (file in files or guard.is_input(file) or guard.is_written(file))
+    ]
     stale = [
         file for file in earlier if file.name in listed and listed[file.name] == _checksum(file)
     ]
@@ -46,6 +52,10 @@ def write(tables: Mapping[str, pd.DataFrame], header: dict[str, Any], path: Path
     return [*files, index]
 
 
+def usual_files(path: Path) -> list[Path]:
+    return [_beside(path, "summary"), path.with_suffix(_INDEX)]
+
+
 def _beside(path: Path, table: str) -> Path:
     return path.with_suffix(f".{quote(table, safe=' ')}{path.suffix}")
 
@@ -57,7 +67,7 @@ def _like_tables(path: Path) -> list[Path]:
 
 
 def _listed(index: Path) -> dict[str, Any]:
-    with suppress(InputError):
+    with suppress(InputError), guard.unguarded():
         if index.is_file() and isinstance(files := read_json(index).get("files"), dict):
             return files
     return {}

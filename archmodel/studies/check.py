@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from archmodel.errors import InputError
+from archmodel.io.guard import guarded, note_input, unguarded
 from archmodel.io.output import check_writable
 from archmodel.io.paths import PathLike
 from archmodel.machine import preset_names
@@ -20,6 +21,7 @@ from archmodel.studies.simulate import Progress
 from archmodel.units import parse_shape
 
 
+@guarded()
 def check(
     baselines: PathLike | Sequence[PathLike],
     *,
@@ -58,7 +60,8 @@ def check(
         cause = baseline.cause(old, new) if old and differing else ""
         status = "recorded" if update else "failed" if differing else "passed"
         if update:
-            baseline.write(new, path)
+            with unguarded():
+                baseline.write(new, path)
         elif differing:
             failures.append(f"{path}: {differing} of {len(differences)} metrics differ; {cause}")
         verdicts.append((str(path), status, len(differences), differing, limit, cause))
@@ -74,6 +77,7 @@ def check(
 def _read(path: Path, update: bool) -> Baseline | None:
     if update:
         check_writable(path)
+        note_input(path)  # even a new one is no place for another output
         if not (os.path.exists(path) and path.stat().st_size):  # noqa: PTH110 (never raises)
             return None
     elif not os.path.lexists(path):

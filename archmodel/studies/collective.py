@@ -15,6 +15,7 @@ from archmodel.collectives.dialects import warn_if_passed_over
 from archmodel.collectives.program import CUSTOM, PROTOCOLS, Program
 from archmodel.collectives.runtime import IN_SWITCH, add_collective, algorithm_for, is_symmetric
 from archmodel.errors import InputError, NotApplicableError, did_you_mean, place
+from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike, plain_suffix
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.loading import DEFAULT_PRESET
@@ -59,6 +60,7 @@ class Case(NamedTuple):
         return f"{self.algorithm}/{self.protocol or self.engine}"
 
 
+@guarded()
 def collective(
     collective: PathLike | Program,
     sizes: int | str | Iterable[int | str],

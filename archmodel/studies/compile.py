@@ -12,6 +12,7 @@ from archmodel.collectives.program import Program, find_protocol
 from archmodel.collectives.scripts import programs_in
 from archmodel.collectives.source import Source
 from archmodel.errors import InputError, did_you_mean, warn
+from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike, plain_suffix
 from archmodel.results import Result, provenance
 from archmodel.studies.program_info import result_of
@@ -20,6 +21,7 @@ from archmodel.units import format_size, parse_size
 LARGE_SCRATCH_BYTES = 2 << 30
 
 
+@guarded("output")
 def compile(
     source: PathLike | ChunkProgram,
     output: PathLike,

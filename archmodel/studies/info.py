@@ -10,6 +10,7 @@ import pandas as pd
 
 from archmodel.errors import InputError
 from archmodel.io import hdf5
+from archmodel.io.guard import guarded
 from archmodel.io.json_file import read_json
 from archmodel.io.paths import PathLike, plain_suffix
 from archmodel.machine import Machine, load_machine, preset_names
@@ -22,6 +23,7 @@ from archmodel.trace.model import LOAD, STORE, Gemm, Kernel, Trace
 from archmodel.trace.requests import RequestTrace
 
 
+@guarded()
 def info(
     subject: PathLike,
     *,

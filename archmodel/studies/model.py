@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from archmodel.errors import InputError, NotApplicableError, warn
+from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.loading import DEFAULT_PRESET
@@ -36,6 +37,7 @@ class RunKey(NamedTuple):
     scheme: str = SERIAL
 
 
+@guarded()
 def model(
     model: PathLike | Transformer,
     gpus: int,

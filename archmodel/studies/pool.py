@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from typing import TypeVar
@@ -39,9 +40,10 @@ def map_on_threads(
 
     with ThreadPool(max(min(workers, len(items)), 1)) as pool:  # of daemons: leaving waits for none
         errors: list[BaseException] = []
-        start = partial(pool.apply_async, one, error_callback=errors.append)
+        start = partial(pool.apply_async, error_callback=errors.append)
         try:
-            for task in [start((index,)) for index in range(len(items))]:
+            # In the caller's context, so that the files that the work reads count as its inputs.
+            for task in [start(copy_context().run, (one, index)) for index in range(len(items))]:
                 while not (task.ready() or errors or cancel.is_set()):
                     task.wait(WAKE_SECONDS)
                 if errors:

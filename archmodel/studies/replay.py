@@ -9,6 +9,7 @@ from typing import Any, Unpack
 from archmodel import limits
 from archmodel.collectives.program import Program
 from archmodel.errors import InputError, did_you_mean, warn
+from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.loading import DEFAULT_PRESET
@@ -43,6 +44,7 @@ from archmodel.workloads.gemm.kernel import gemm_trace
 _GEMM_ALONE = "gemm alone"
 
 
+@guarded()
 def replay(
     trace: PathLike | Trace | RequestTrace | None = None,
     *,

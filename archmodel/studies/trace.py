@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from archmodel.errors import InputError
-from archmodel.io.output import check_distinct, check_writable
+from archmodel.io.guard import guarded
+from archmodel.io.output import check_writable
 from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.loading import DEFAULT_PRESET
@@ -25,6 +26,7 @@ _OPTIONS = {
 }
 
 
+@guarded("path")
 def make_trace(
     path: PathLike,
     *,
@@ -56,7 +58,7 @@ def make_trace(
     known = dict.fromkeys(name for names in _OPTIONS.values() for name in names)
     given = {name: arguments[name] for name in known if arguments[name] is not None}
     _check_options(dict(zip(_OPTIONS, (gemm, model, source), strict=True)), given)
-    _check_destination(Path(path), source or model)
+    _check_destination(Path(path))
     machine = load_machine(config, overrides)
     if gemm is not None:
         save_trace(gemm_trace(*parse_shape(gemm), machine=machine, **given), path)
@@ -78,8 +80,7 @@ def _check_options(sources: Mapping[str, object], given: Mapping[str, object]) -
         raise InputError(f"--model needs --layer {'|'.join(SUBLAYERS)} and --gpus N")
 
 
-def _check_destination(path: Path, source: PathLike | None) -> None:
+def _check_destination(path: Path) -> None:
     if path.suffix.lower() not in (".h5", ".hdf5", ".hdf", ""):
         raise InputError(f"{path}: a trace is written as HDF5; end its name in .h5")
     check_writable(path)
-    check_distinct([source], [path])

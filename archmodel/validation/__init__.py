@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from archmodel.errors import InputError, did_you_mean
+from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike
 from archmodel.results import Result, provenance
 from archmodel.validation import plots, scores
@@ -13,6 +14,7 @@ from archmodel.validation.suite import Comparison, Context, Figure, Finding, Tab
 SUITES = ("dram", "links", "gemm", "overlap", "paper")  # each is a module here
 
 
+@guarded("plot")
 def validate(
     suites: str | Iterable[str] = SUITES,
     *,

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from math import nan
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from archmodel.io.guard import note_input
 from archmodel.io.paths import shipped
 
 if TYPE_CHECKING:
@@ -83,4 +84,5 @@ def reference_table(name: str) -> pd.DataFrame:
     """A CSV file under `validation/`. Lines that start with # hold its credit."""
     import pandas as pd
 
-    return pd.read_csv(shipped("validation") / name, comment="#")
+    note_input(path := shipped("validation") / name)
+    return pd.read_csv(path, comment="#")

@@ -11,7 +11,8 @@ import tomli_w
 
 from archmodel.collectives.runtime import IN_SWITCH
 from archmodel.errors import InputError, require, warn
-from archmodel.io.output import atomic_text, check_distinct, check_writable
+from archmodel.io.guard import guarded
+from archmodel.io.output import atomic_text, check_writable
 from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine, preset_names
 from archmodel.machine.keys import field_of, flatten, nested
@@ -39,6 +40,7 @@ POOR_MEAN_ERROR, POOR_MAX_ERROR = 0.15, 0.30
 LEAST_LOAD = 0.25  # of a link, by the fastest point, for the points to show its rate
 
 
+@guarded("output")
 def calibrate(
     measurements: PathLike | Sequence[PathLike],
     output: PathLike | None = None,
@@ -62,7 +64,6 @@ def calibrate(
     paths = [measurements] if isinstance(measurements, str | os.PathLike) else list(measurements)
     if output is not None:
         check_writable(Path(output))
-        check_distinct([*paths, config and config_path(config)], [output])
     for key in keep:
         field_of(key)
     found = [point for path in paths for point in read_measurements(path, collective, gpus)]

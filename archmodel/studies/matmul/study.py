@@ -8,6 +8,7 @@ import pandas as pd
 
 from archmodel import limits
 from archmodel.errors import InputError, NotApplicableError, did_you_mean, warn
+from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.loading import DEFAULT_PRESET
@@ -28,6 +29,7 @@ from archmodel.units import format_size, parse_shape, parse_size
 SCHEMES = ("sliced", "dtensor")
 
 
+@guarded()
 def matmul(
     gemm: str | Sequence[int],
     gpus: int,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import archmodel
 from archmodel.errors import InputError, did_you_mean
+from archmodel.io.guard import note_input
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.keys import with_policy_files
 from archmodel.machine.loading import DEFAULT_PRESET, config_path
@@ -162,5 +163,6 @@ class Points:
             attachment = Attachment(path.name, trace or path.read_bytes())
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from None
+        note_input(path)
         self.attachments[attachment.digest] = attachment
         return attachment.digest

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from archmodel.errors import InputError, place, warn
+from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike
 from archmodel.machine.loading import read_toml
 from archmodel.results import Result, provenance
@@ -19,6 +20,7 @@ from archmodel.studies.sweep.study import Study, parse_study
 from archmodel.studies.sweep.worker import Rows, failed
 
 
+@guarded()
 def sweep(
     study: PathLike | Mapping[str, Any] | None = None,
     *,

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from archmodel.errors import InputError
+from archmodel.io.guard import unguarded
 from archmodel.io.json_file import read_json
 from archmodel.io.output import atomic_text
 from archmodel.io.paths import PathLike, cache_folder
@@ -27,7 +28,8 @@ class Store:
     def get(self, key: str) -> Rows | None:
         """None if the point is not there, or is damaged and so must run again."""
         try:
-            kept = read_json(self.folder / f"{key}.json")
+            with unguarded():
+                kept = read_json(self.folder / f"{key}.json")
         except InputError:
             return None
         rows = kept.get("rows")
@@ -38,5 +40,5 @@ class Store:
     def put(self, key: str, rows: Rows) -> None:
         """A point with an error is not kept: the cause may have been its host's."""
         if not any("error" in row for row in rows):
-            with atomic_text(self.folder / f"{key}.json") as file:
+            with unguarded(), atomic_text(self.folder / f"{key}.json") as file:
                 file.write(dumps({"version": STORE_VERSION, "rows": rows}))

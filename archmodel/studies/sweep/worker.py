@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from archmodel.errors import InputError, StallError
+from archmodel.io.guard import unguarded
 from archmodel.machine import load_machine
 from archmodel.machine.keys import policies_of, with_policy_files
 from archmodel.results import Result
@@ -41,7 +42,7 @@ def run_point(
             f"a worker has archmodel {model_version()}, and this sweep needs "
             f"{point.model_version}; install the same sources on every node"
         )
-    with tempfile.TemporaryDirectory(prefix="archmodel-") as folder:
+    with unguarded(), tempfile.TemporaryDirectory(prefix="archmodel-") as folder:
         try:
             files = {
                 role: _unpack(attachments[digest], Path(folder, digest))

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from archmodel.errors import InputError, warn
-from archmodel.io.csv_table import Row
+from archmodel.io.csv_table import Row, column_name
 
-COLUMNS = ("provider", "operationkind", "operation")
+COLUMNS = ("provider", "operation")
 
 _DENSE = ("gemm", "block_scaled_gemm", "blockwise_gemm")
 _DTYPES = {
@@ -20,7 +20,9 @@ _SAME_SIZE = {"s32": "fp32", "s8": "fp8", "u8": "fp8", "s4": "fp4", "u4": "fp4"}
 def profiled(rows: Sequence[Row]) -> list[Row]:
     """Without the kernels that could not run."""
     for row in rows:
-        kind = row.cells["operationkind"].lower()
+        kind = column_name(
+            row.cells.get("operationkind") or row.cells.get("operation_kind") or "gemm"
+        )
         if kind not in _DENSE or row.cells.get("gemm_kind", "").lower() in ("spgemm", "grouped"):
             raise InputError(f"{row.place}: {kind[:40]!r} is not a dense GEMM; profile those alone")
     failed = [row for row in rows if row.cells.get("status", "").lower() not in ("success", "")]
@@ -47,7 +49,11 @@ def kernel_of(row: Row, remarks: set[str]) -> dict[str, Any]:
         "reads_c": reads_c or None,
         "split_k": _sizes(row, "split_k_slices"),
     }
-    if row.cells["provider"].lower() == "cutlass":  # another's row repeats CUTLASS's columns
+    if (provider := column_name(row.cells["provider"])) != "cutlass":
+        remarks.add(
+            f"a row of {provider[:20]!r} does not show its kernel, so the library picks one"
+        )
+    else:
         options |= {
             "tile": _sizes(row, "cta_m", "cta_n", "cta_k"),
             "stages": _sizes(row, "stages"),

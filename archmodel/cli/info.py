@@ -49,5 +49,7 @@ def _show(result: Result) -> None:
     for name, frame in result.tables.items():
         if name == "summary" and len(frame) == 1:
             print_record(frame)
+        elif name == "gemms":  # its other columns repeat the description
+            print_table(frame[["kernel", "description"]], name)
         else:
             print_table(frame, name)

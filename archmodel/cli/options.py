@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
+from archmodel.cli.kernel import kernel_options
 from archmodel.errors import InputError
 from archmodel.io.guard import claim
 from archmodel.io.output import check_writable
@@ -148,8 +149,7 @@ def replay_job(function: Function) -> Function:
         ),
         click.option("--gemm", type=SHAPE, help="One GPU's GEMM, with K already sliced."),
         click.option("--gpus", type=int, metavar="N", help="[default: the trace's, or 1]"),
-        tile,
-        dtype,
+        kernel_options,
         machine,
         schemes,
         click.option(

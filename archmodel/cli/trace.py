@@ -8,21 +8,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from archmodel.cli import COMMANDS, options
+from archmodel.cli.kernel import kernel_options
 from archmodel.cli.output import emit, note, print_record, print_table, say
 
 if TYPE_CHECKING:
     from archmodel.results import Result
-
-_LAYOUT = click.Choice(["row", "column"], case_sensitive=False)
-
-
-def _parse_wavefront_tile(ctx: click.Context, param: Any, text: str | None) -> list[int] | None:
-    if text is None:
-        return None
-    sides = text.lower().split("x")
-    if len(sides) != 2 or not all(side.strip().isdecimal() and len(side) < 9 for side in sides):
-        raise click.BadParameter(f"{text!r} is not a shape; write it like 64x64")
-    return [int(side) for side in sides]
 
 
 @click.command("trace", help=COMMANDS["trace"])
@@ -37,23 +27,7 @@ def _parse_wavefront_tile(ctx: click.Context, param: Any, text: str | None) -> l
 @click.option("--gpus", type=int, metavar="N", help="GPUs that each run the trace.  [default: 1]")
 @click.option("--layer", metavar="op|fc2|fc1|ip", help="The model's sub-layer.")
 @click.option("--tokens", type=int, help="The sub-layer's M.  [default: by the model]")
-@options.dtype
-@options.tile
-@click.option(
-    "--wavefront-tile",
-    metavar="MxN",
-    callback=_parse_wavefront_tile,
-    help="The part that one wavefront stores.  [default: a quarter of the tile]",
-)
-@click.option("--a-layout", type=_LAYOUT, help="A's contiguous lines.  [default: row]")
-@click.option("--b-layout", type=_LAYOUT, help="B's.  [default: column; row in a backward pass]")
-@click.option(
-    "--order",
-    type=click.Choice(["grouped", "row-major", "column-major"], case_sensitive=False),
-    help="The order of the tiles.  [default: grouped]",
-)
-@click.option("--split-k", type=int, help="Workgroups that share a tile.  [default: by the shape]")
-@click.option("--batch", type=int, help="Independent products of the GEMM's shape.  [default: 1]")
+@kernel_options
 @options.player_mhz
 @options.request_bytes
 @options.machine
@@ -69,10 +43,8 @@ def _show(result: Result) -> None:
     print_record(result.summary)
     gemms = result.tables.get("gemms")
     if gemms is not None and len(gemms) == 1:
-        gemm = gemms.to_dict("records")[0]
-        parts = f", K split {gemm['split_k']} ways" if gemm["split_k"] > 1 else ""
-        say("\none GPU's GEMM: {m}x{n}x{k} {dtype}, tile {tile}".format(**gemm) + parts)
+        say(f"\none GPU's GEMM: {gemms['description'][0]}")
     elif gemms is not None:
-        print_table(gemms, "gemms")
+        print_table(gemms[["kernel", "description"]], "gemms")
     if "kernels" in result.tables:
         print_table(result.kernels, "kernels")

@@ -1,9 +1,11 @@
 """Config sections for what is on the GPU's die. Defaults are the `t3-paper` machine's."""
 
-from typing import Annotated, Literal, Self
+import math
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from archmodel.errors import InputError
 from archmodel.machine.section import Section, Size, is_power_of_two
 
 MAX_SECTORS_PER_LINE = 8
@@ -20,12 +22,18 @@ class Compute(Section):
     """Matrix rate for fp32, as a multiple of the fp16 rate."""
     fp8_rate: float = Field(1, gt=0)
     """Matrix rate for fp8, as a multiple of the fp16 rate."""
+    fp4_rate: float | None = Field(None, gt=0)
+    """Matrix rate for fp4, as a multiple of the fp16 rate; not set if the machine has no fp4."""
     sustained_clock_mhz: float | None = Field(None, ge=10)
     """Clock that the matrix pipes hold under a long GEMM; `clock_mhz` if not set."""
     workgroups: int = Field(2, ge=1, le=64)
-    """Workgroups resident on one unit."""
+    """The most workgroups on one unit. A GEMM has fewer if its tiles leave no room."""
+    shared_memory: Size | None = None
+    """What one unit has for the stages of its GEMM workgroups; no limit if not set."""
+    accumulator_memory: Size | None = None
+    """Registers that one unit has for its workgroups' tiles of C; no limit if not set."""
     prefetch_depth: int = Field(2, ge=1, le=16)
-    """Steps of a workgroup in flight at once; 2 is double buffering."""
+    """Steps of a workgroup in flight at once, if its kernel states none; 2 is double buffering."""
     loads_in_flight: int = Field(256, ge=1, le=16384)
     """Line loads that one unit may have outstanding."""
     stores_in_flight: int = Field(256, ge=1, le=16384)
@@ -36,6 +44,11 @@ class Compute(Section):
     """Lines that issue together and return together, as a wavefront's vector accesses do."""
     launch_ns: float = Field(0, ge=0, le=1e9)
     """From a kernel's release to the start of its first workgroup."""
+    tile_start_ns: float = Field(0, ge=0, le=1e9)
+    """From the start of a GEMM's workgroup to its first load. A persistent one pays it once."""
+    epilogue_bytes_per_cycle: float | None = Field(None, ge=0.01)
+    """Rate at which a GEMM's workgroup turns its sums into output, before it stores them; no
+    cost if not set."""
 
     @property
     def matrix_clock_mhz(self) -> float:
@@ -43,7 +56,17 @@ class Compute(Section):
 
     def rate(self, dtype: str) -> float:
         """The matrix rate for a data type, as a multiple of the fp16 rate."""
-        return {"fp32": self.fp32_rate, "fp8": self.fp8_rate}.get(dtype, 1)
+        rate = {"fp32": self.fp32_rate, "fp8": self.fp8_rate, "fp4": self.fp4_rate}.get(dtype, 1)
+        if rate is None:
+            raise InputError(
+                f"this machine has no {dtype} arithmetic; use another type, "
+                f"or set compute.{dtype}_rate"
+            )
+        return rate
+
+    def epilogue_ns(self, size_bytes: Any) -> Any:
+        """The time to make this much output, or each of an array of sizes."""
+        return size_bytes * 1000 / (self.epilogue_bytes_per_cycle or math.inf) / self.clock_mhz
 
 
 class Cache(Section):

@@ -102,6 +102,10 @@ class GpuBuilder:
         self._signals = _Rows(tables.SIGNAL)
         self._tiles = _Rows(tables.TILE)
 
+    @property
+    def tasks(self) -> int:
+        return self._tasks.count
+
     def counter(self) -> int:
         """A new counter that no other GPU needs to name."""
         return self.plan.counter(("private", self.rank, len(self.plan._counters)))

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from archmodel.errors import InputError
 from archmodel.plan.model import GpuPlan, Plan
 from archmodel.plan.tables import EVERY_GPU, LOCAL, MAX_DEPTH, NONE
+from archmodel.trace.checks import MAX_RESIDENT
 
 MAX_ADDRESS = 1 << 60
 MAX_STAGES = 1 << 20
@@ -27,6 +28,9 @@ def _check_part(plan: Plan, part: GpuPlan) -> None:
     within("a task's depth", tasks["depth"], 1, MAX_DEPTH + 1)
     within("a task's stage", tasks["stage"], 0, MAX_STAGES)
     within("a task's slots", tasks["slots"], 1, 1 << 31)
+    within("a task's resident", tasks["resident"], 0, MAX_RESIDENT + 1)
+    within("a task's start", tasks["start_ps"], 0, np.inf)
+    _check_ties(part)
     within("a task's counter", tasks["after_counter"], NONE, counters)
     within("a task's done counter", tasks["done"], NONE, counters)
     within("a step's repeat", steps["repeat"], 1, np.inf)
@@ -59,6 +63,19 @@ def _check_part(plan: Plan, part: GpuPlan) -> None:
     tiles = np.append(tiles, [tiles.min(), len(part.tiles)])  # indexed by EVERY_GPU and LOCAL too
     beyond = accesses["tile"] >= tiles[accesses["peer"]]
     within("an access's tile", np.where(beyond, accesses["tile"], NONE), NONE, 0)
+
+
+def _check_ties(part: GpuPlan) -> None:
+    follows, cluster = part.tasks["follows"], part.tasks["cluster"]
+    heirs = np.flatnonzero(follows != NONE)
+    is_earlier = (follows[heirs] >= 0) & (follows[heirs] < heirs)
+    if not is_earlier.all() or len(np.unique(follows[heirs])) < len(heirs):
+        raise InputError(f"the plan of GPU {part.rank}: a task must follow an earlier one, alone")
+    mates = (cluster[1:] == cluster[:-1]) & (cluster[1:] != NONE)
+    if (mates & ((follows[1:] == NONE) != (follows[:-1] == NONE))).any():
+        raise InputError(
+            f"the plan of GPU {part.rank}: only some of a cluster's tasks follow others"
+        )
 
 
 def check_plan(plan: Plan) -> None:

@@ -101,6 +101,10 @@ class Task(NamedTuple):
     depth: int = 2  # repeats and steps in flight at once
     stage: int = 0  # of the workload
     in_kernel: int = False  # it is a workgroup of its stage's kernel, which the arbiter protects
+    resident: int = 0  # so many like it fill a unit's shared memory and registers; 0 takes none
+    start_ps: int = 0  # from getting its room to its first step
+    cluster: int = NONE  # neighbouring tasks with the same number start together and move in step
+    follows: int = NONE  # the earlier task whose room it inherits, as a persistent workgroup's does
 
 
 class Tile(NamedTuple):

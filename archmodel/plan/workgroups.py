@@ -3,37 +3,31 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from archmodel.plan import tables
 from archmodel.plan.builder import GpuBuilder
+from archmodel.plan.occupancy import occupancy
+from archmodel.plan.rows import TaskRows
+from archmodel.plan.schedules import Schedule
 from archmodel.plan.tables import Access, Op, Step, Task, UnitKind, Wait
+from archmodel.trace.gemm import DYNAMIC, STREAM_K
 from archmodel.trace.model import STORE, Kernel
 
 KERNEL_SOURCES = ("gemm", "kernel")  # the second for a trace that names no GEMM
 
 
 @dataclass
-class Workgroups:
-    """A kernel's workgroups as plan rows. A scheme edits the arrays, then calls `add`."""
+class Workgroups(TaskRows):
+    """A kernel's tiles as plan rows, a task for each. A scheme edits them, then calls `add`."""
 
     gpu: GpuBuilder
-    tasks: NDArray[np.void]  # one for each workgroup; tasks released together start in this order
-    steps: NDArray[np.void]
-    accesses: NDArray[np.void]  # in the kernel's order
-
-    def select(self, workgroups: NDArray[np.int64]) -> "Workgroups":
-        """These workgroups only, in this order. Steps and accesses keep their own order."""
-        position = np.full(len(self.tasks), -1)
-        position[workgroups] = np.arange(len(workgroups))
-        kept = position[self.steps["task"]] >= 0
-        steps, accesses = self.steps[kept], self.accesses[kept[self.accesses["step"]]]
-        steps["task"] = position[steps["task"]]
-        accesses["step"] = (np.cumsum(kept) - 1)[accesses["step"]]
-        return Workgroups(self.gpu, self.tasks[workgroups], steps, accesses)
+    schedule: Schedule  # shared by all that are selected from them
 
     def add(self, after: Wait | None = None) -> Wait:
-        """Add them to the plan; `after` releases all without a counter. Returns their end."""
+        """Add them to the plan; `after` releases all without a counter. Returns their end.
+
+        Selections that are added with the same `after` are one launch.
+        """
         done = self.gpu.counter()
         tasks = self.tasks.copy()
         tasks["done"] = done
@@ -41,7 +35,8 @@ class Workgroups:
             free = tasks["after_counter"] == tables.NONE
             tasks["after_counter"][free] = after.counter
             tasks["after_level"][free] = after.level
-        self.gpu.extend(tasks, self.steps, self.accesses)
+        rows = self.schedule.arrange(self.gpu, TaskRows(tasks, self.steps, self.accesses), after)
+        self.gpu.extend(rows.tasks, rows.steps, rows.accesses)
         return Wait(done, len(tasks))
 
 
@@ -54,15 +49,20 @@ def workgroups_of(
 ) -> Workgroups:
     """The kernel as it is: cached, local, and on all compute units unless `pool` is given."""
     plan, compute = gpu.plan, gpu.plan.machine.compute
+    stages, resident = occupancy(kernel.gemm, compute)
     task = Task(
         plan.pool(UnitKind.COMPUTE) if pool is None else pool,
         plan.source(source),
         plan.phase(source),
-        depth=compute.prefetch_depth,
+        depth=stages,
         stage=plan.stage,
         in_kernel=source in KERNEL_SOURCES,
+        resident=resident,
+        start_ps=round(1000 * compute.tile_start_ns) if kernel.gemm else 0,
     )
     tasks = np.full(kernel.workgroups, np.array(tuple(task), tables.TASK))
+    if kernel.clusters is not None:
+        tasks["cluster"] = kernel.clusters
 
     steps = np.full(len(kernel.steps), np.array(tuple(Step(0)), tables.STEP))
     steps["task"] = kernel.steps["workgroup"]
@@ -78,7 +78,20 @@ def workgroups_of(
         address = accesses["address"]
         produces = stores & (address >= kernel.output.address) & (address < kernel.output.end)
         accesses["origin"][produces] = address[produces]
-    return Workgroups(gpu, tasks, steps, accesses)
+    if kernel.gemm:
+        stored = accesses["row_bytes"] * accesses["rows"] * stores
+        stored_bytes = np.bincount(accesses["step"], stored, len(steps))
+        steps["delay_ps"] = np.rint(1000 * compute.epilogue_ns(stored_bytes))
+    return Workgroups(tasks, steps, accesses, gpu, _schedule(gpu, kernel))
+
+
+def _schedule(gpu: GpuBuilder, kernel: Kernel) -> Schedule:
+    cluster_size = 1 if kernel.clusters is None else int(np.bincount(kernel.clusters).max())
+    if not kernel.gemm:
+        return Schedule(DYNAMIC, cluster_size)
+    if kernel.gemm.schedule == STREAM_K:  # its workspace lies above its matrices
+        gpu.plan.reserve(kernel.end_address)
+    return Schedule(kernel.gemm.schedule, cluster_size, kernel.gemm.accumulator_bytes)
 
 
 def launch(

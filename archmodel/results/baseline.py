@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from archmodel.errors import InputError, check_version, place
 from archmodel.io.json_file import read_json
@@ -15,6 +15,7 @@ from archmodel.machine.keys import flatten, with_policy_files
 from archmodel.results.result import Result
 from archmodel.results.storage import dumps
 from archmodel.results.tables import TRAFFIC_COLUMNS
+from archmodel.trace.options import KERNEL_OPTIONS
 
 FORMAT = "archmodel-baseline"
 VERSION = 1
@@ -25,7 +26,13 @@ _COUNTS = (*TRAFFIC_COLUMNS, "wire_bytes")
 _MAX_KEYS_NAMED = 4
 
 
-class Options(BaseModel):
+_KERNEL_FIELDS: dict[str, Any] = {
+    name: ((str if kind is tuple else kind) | None, None) for name, kind in KERNEL_OPTIONS.items()
+}
+_KernelFields: Any = create_model("KernelFields", **_KERNEL_FIELDS)
+
+
+class Options(_KernelFields):
     """Arguments of `replay`. Files are relative to the baseline's folder."""
 
     model_config = ConfigDict(extra="forbid")
@@ -33,11 +40,9 @@ class Options(BaseModel):
     trace: str | None = None
     gemm: str | None = None
     gpus: int | None = None
-    tile: str | None = None
-    dtype: str | None = None
     config: str | None = None
-    overrides: dict[str, Any] = {}
-    schemes: list[str] = []
+    overrides: dict[str, Any] = Field({})
+    schemes: list[str] = Field([])
     collective: str | None = None
     all_gpus: bool = False
     independent: bool = False

@@ -6,6 +6,7 @@ from archmodel.collectives.program import Program
 from archmodel.errors import NotApplicableError
 from archmodel.machine.collective import for_gpus
 from archmodel.plan import UnitKind
+from archmodel.plan.occupancy import occupancy
 from archmodel.schemes.draft import Draft
 from archmodel.schemes.job import Job, Waits
 from archmodel.schemes.lowering.pilots import collective_us, kernel_us
@@ -39,11 +40,12 @@ def scheme(job: Job) -> Waits:
 def piece_count(job: Job, reserved: int) -> int:
     """One piece a wave, or fewer if that is clearly quicker: each pays the ring's handshakes."""
     compute, workgroups = job.machine.compute, job.kernel.workgroups
-    waves = ceil_div(workgroups, (compute.units - reserved) * compute.workgroups)
+    resident = occupancy(job.kernel.gemm, compute).resident
+    waves = ceil_div(workgroups, (compute.units - reserved) * resident)
     count = len(equal_pieces(job, waves))
     if count <= FEWEST_PIECES or isinstance(job.collective, Program):  # it fits only some cuts
         return count
-    gemm_us = waves * kernel_us(job, min(compute.units * compute.workgroups / workgroups, 1))
+    gemm_us = waves * kernel_us(job, min(compute.units * resident / workgroups, 1))
 
     @cache
     def pipelined_us(pieces: int) -> float:

@@ -18,6 +18,7 @@ from archmodel.results.baseline import Baseline, Difference, Options
 from archmodel.schemes.variants import listed_choices, select_schemes, with_files_moved
 from archmodel.studies.replay import replay
 from archmodel.studies.simulate import Progress
+from archmodel.trace.options import KERNEL_OPTIONS, KernelOptions
 from archmodel.units import parse_shape
 
 
@@ -89,7 +90,7 @@ def _merge(recorded: Options, given: Mapping[str, Any]) -> Options:
     given = {name: _as_recorded(name, value) for name, value in given.items() if value is not None}
     values = recorded.model_dump()
     if "trace" in given and recorded.gemm:
-        values.update(gemm=None, gpus=None, tile=None, dtype=None)
+        values.update(dict.fromkeys(["gemm", "gpus", *KERNEL_OPTIONS]))
     if "gemm" in given:
         values.update(trace=None)
     overrides = recorded.overrides | dict(given.get("overrides", {}))
@@ -97,7 +98,9 @@ def _merge(recorded: Options, given: Mapping[str, Any]) -> Options:
 
 
 def _as_recorded(name: str, value: Any) -> Any:
-    if name in ("gemm", "tile"):
+    if name in KERNEL_OPTIONS:
+        return KernelOptions(**{name: value}).stated()[name]
+    if name == "gemm":
         return "x".join(map(str, parse_shape(value, name)))
     if name == "schemes":
         texts = listed_choices(value)

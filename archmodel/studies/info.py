@@ -19,7 +19,8 @@ from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.results import Result, baseline, load, provenance
 from archmodel.results.storage import dumps
 from archmodel.studies.inputs import find_trace, open_trace
-from archmodel.trace.model import LOAD, STORE, Gemm, Kernel, Trace
+from archmodel.trace.gemm import Gemm, shape_text
+from archmodel.trace.model import LOAD, STORE, Kernel, Trace
 from archmodel.trace.requests import RequestTrace
 
 
@@ -122,9 +123,19 @@ def _kernel_row(kernel: Kernel) -> dict[str, Any]:
 
 
 def _gemm_row(gemm: Gemm) -> dict[str, Any]:
-    return {
-        name: "x".join(map(str, value)) if isinstance(value, tuple) else value
-        for name, value in asdict(gemm).items()
+    """`stages` and `resident` are 0 where the machine decides."""
+    row = {name: value for name, value in asdict(gemm).items() if name != "adapts"}
+    del row["cluster_columns"]
+    return row | {
+        "tile": shape_text(gemm.tile),
+        "wavefront_tile": shape_text(gemm.wavefront_tile),
+        "cluster": gemm.cluster_size,
+        "stages": gemm.stages or 0,
+        "resident": gemm.resident or 0,
+        "out_dtype": gemm.c_dtype,
+        "groups": len(gemm.groups) or 1,
+        "cluster_shape": shape_text((gemm.cluster, gemm.cluster_columns)),
+        "description": gemm.describe(),
     }
 
 

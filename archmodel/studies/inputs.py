@@ -3,10 +3,9 @@
 import itertools
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import h5py
 
@@ -16,11 +15,13 @@ from archmodel.io.paths import PathLike, shipped
 from archmodel.io.text import read_lines
 from archmodel.machine import Machine
 from archmodel.trace import accelsim, gemm_list, hdf5, request_hdf5
-from archmodel.trace.checks import MAX_ROWS
+from archmodel.trace.checks import MAX_GPUS, MAX_ROWS, check_range
+from archmodel.trace.gemm import Gemm
 from archmodel.trace.model import NO_COLLECTIVE, Kernel, Trace
+from archmodel.trace.options import UNSTATED, KernelOptions, flag_of, takes_kernel_options
 from archmodel.trace.request_text import read_requests
 from archmodel.trace.requests import RequestTrace
-from archmodel.workloads.gemm.kernel import gemm_kernels, gemm_trace
+from archmodel.workloads.gemm.kernel import library_kernels
 
 _HEAD_LINES = 100
 
@@ -37,23 +38,25 @@ def find_trace(name: PathLike) -> Path:
     return traces[path.name]
 
 
+@takes_kernel_options
 def open_trace(
     path: PathLike,
     machine: Machine,
     *,
     gpus: int | None = None,
-    dtype: str | None = None,
-    tile: Sequence[int] | None = None,
+    kernel: KernelOptions = UNSTATED,
     player_mhz: float | None = None,
     request_bytes: int | None = None,
 ) -> Trace | RequestTrace:
-    """`gpus`, `dtype` and `tile` are for lists of GEMMs, and the other two for DRAMSys traces."""
+    """`gpus` and `kernel` are for lists of GEMMs, and the other two for DRAMSys traces."""
     kind = _recognise(path)
-    shaping: dict[str, object] = {"--gpus": gpus, "--dtype": dtype, "--tile": tile}
+    shaping: dict[str, object] = {"--gpus": gpus} | dict.fromkeys(
+        map(flag_of, kernel.stated()), True
+    )
     timing: dict[str, object] = {"--player-mhz": player_mhz, "--request-bytes": request_bytes}
     trace: Trace | RequestTrace
     if kind == "gemms":
-        trace, unused = _gemms(path, machine, gpus or 1, dtype or "fp16", tile), timing
+        trace, unused = _gemms(path, machine, gpus or 1, kernel), timing
     elif kind == "requests":
         trace = read_requests(
             path, machine.dram, player_mhz=player_mhz, request_bytes=request_bytes
@@ -112,24 +115,20 @@ def _is_hdf5(file: Path) -> bool:
         raise InputError(f"{file}: {error.strerror or 'cannot be read'}") from None
 
 
-def _gemms(
-    path: PathLike, machine: Machine, gpus: int, dtype: str, tile: Sequence[int] | None
-) -> Trace:
-    """One after another, each on matrices of its own."""
+def _gemms(path: PathLike, machine: Machine, gpus: int, options: KernelOptions) -> Trace:
+    """One after another, each on matrices of its own. A row's own type holds."""
+    if options.batch:
+        raise InputError(f"{path}: --batch does not apply to a list; give it the column `batch`")
     kernels: list[Kernel] = []
     start = rows = 0
+    check_range("gpus", gpus, 1, MAX_GPUS)
     for listed in gemm_list.read_gemm_list(path):
         with place(listed.place):
             if listed.collective not in (None, NO_COLLECTIVE) and gpus == 1:
                 raise InputError(f"its {listed.collective} needs at least two GPUs; give --gpus")
-            options: dict[str, Any] = {
-                "gpus": gpus,
-                "dtype": listed.dtype or dtype,
-                "batch": listed.batch,
-            }
-            gemm = gemm_trace(*listed.shape, tile=tile, machine=machine, **options).kernels[0].gemm
-            assert gemm
-            first, *others = gemm_kernels(gemm, chunks=gpus, start=start)
+            own = replace(options, dtype=listed.dtype or options.dtype, batch=listed.batch)
+            gemm = Gemm(*listed.shape)
+            first, *others = library_kernels(gemm, machine, own, chunks=gpus, at=start)
             rows += sum(len(kernel.accesses) for kernel in (first, *others))
             if rows > MAX_ROWS:
                 raise InputError(f"the limit for a trace is {MAX_ROWS:,} accesses; split the list")

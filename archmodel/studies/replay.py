@@ -37,6 +37,7 @@ from archmodel.trace.model import (
     Trace,
     collective_named,
 )
+from archmodel.trace.options import UNSTATED, KernelOptions, takes_kernel_options
 from archmodel.trace.requests import RequestTrace
 from archmodel.units import parse_shape
 from archmodel.workloads.gemm.kernel import gemm_trace
@@ -45,13 +46,13 @@ _GEMM_ALONE = "gemm alone"
 
 
 @guarded()
+@takes_kernel_options
 def replay(
     trace: PathLike | Trace | RequestTrace | None = None,
     *,
     gemm: str | Sequence[int] | None = None,
     gpus: int | None = None,
-    tile: str | Sequence[int] | None = None,
-    dtype: str | None = None,
+    kernel: KernelOptions = UNSTATED,
     config: PathLike | Machine = DEFAULT_PRESET,
     overrides: Mapping[str, Any] | None = None,
     schemes: Choices = None,
@@ -76,16 +77,15 @@ def replay(
         limits.GPUS.check(gpus)
     variants, overrides = take_options(select_schemes(schemes), overrides)
     machine = load_machine(config, overrides)
-    shape = parse_shape(tile, "tile") if tile is not None else None
     path = find_trace(trace) if isinstance(trace, str | os.PathLike) else None
     workload: Any = trace
     if path:
         reading: dict[str, Any] = {"player_mhz": player_mhz, "request_bytes": request_bytes}
-        workload = open_trace(path, machine, gpus=gpus, dtype=dtype, tile=shape, **reading)
+        workload = open_trace(path, machine, gpus=gpus, kernel=kernel, **reading)
     elif gemm is not None:
-        workload = gemm_trace(
-            *parse_shape(gemm), gpus=gpus or 1, dtype=dtype or "fp16", tile=shape, machine=machine
-        )
+        workload = gemm_trace(*parse_shape(gemm), gpus=gpus or 1, kernel=kernel, machine=machine)
+    elif stated := list(kernel.stated()):
+        raise InputError(f"{stated[0]} does not apply to a trace that is already made")
     if isinstance(workload, RequestTrace):
         alone = {each.label for each in variants if each.required} <= {SERIAL}
         alone &= collective in (None, NO_COLLECTIVE)
@@ -133,9 +133,8 @@ def _describe(workload: Trace | RequestTrace, path: Path | None) -> dict[str, An
     facts = {"name": workload.name, "path": path and str(path), "hash": workload.content_hash()}
     if isinstance(workload, RequestTrace):
         return facts | {"format": workload.format}
-    gemms = [kernel.gemm for kernel in workload.kernels if kernel.gemm]
-    shapes = [f"{g.m}x{g.n}x{g.k} {g.dtype}, tile {'x'.join(map(str, g.tile))}" for g in gemms]
-    return facts | {"kernels": len(workload.kernels), "gemms": shapes}
+    gemms = [kernel.gemm.describe() for kernel in workload.kernels if kernel.gemm]
+    return facts | {"kernels": len(workload.kernels), "gemms": gemms}
 
 
 def _collective(collective: PathLike | Program | None, trace: Trace) -> Collective | None:

@@ -13,20 +13,27 @@ from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.results import Result
 from archmodel.studies.info import info
 from archmodel.studies.inputs import open_trace, save_trace
+from archmodel.trace.options import (
+    KERNEL_OPTIONS,
+    UNSTATED,
+    KernelOptions,
+    flag_of,
+    takes_kernel_options,
+)
 from archmodel.units import parse_shape
 from archmodel.workloads.gemm.kernel import gemm_trace
 from archmodel.workloads.transformer.sublayers import SUBLAYERS, sublayer_trace
 
-_TILING = ("wavefront_tile", "a_layout", "b_layout", "order", "split_k")
 # Each source of a trace, and the options that it takes.
 _OPTIONS = {
-    "--gemm": ("gpus", "dtype", "tile", "batch", *_TILING),
-    "--model": ("gpus", "dtype", "tile", "layer", "tokens", *_TILING),
-    "--from": ("gpus", "dtype", "tile", "player_mhz", "request_bytes"),
+    "--gemm": ("gpus", *KERNEL_OPTIONS),
+    "--model": ("gpus", "layer", "tokens", *(name for name in KERNEL_OPTIONS if name != "batch")),
+    "--from": ("gpus", "player_mhz", "request_bytes", *KERNEL_OPTIONS),
 }
 
 
 @guarded("path")
+@takes_kernel_options
 def make_trace(
     path: PathLike,
     *,
@@ -36,14 +43,7 @@ def make_trace(
     gpus: int | None = None,
     layer: str | None = None,
     tokens: int | None = None,
-    dtype: str | None = None,
-    tile: str | Sequence[int] | None = None,
-    wavefront_tile: Sequence[int] | None = None,
-    a_layout: str | None = None,
-    b_layout: str | None = None,
-    order: str | None = None,
-    split_k: int | None = None,
-    batch: int | None = None,
+    kernel: KernelOptions = UNSTATED,
     player_mhz: float | None = None,
     request_bytes: int | None = None,
     config: PathLike | Machine = DEFAULT_PRESET,
@@ -51,12 +51,11 @@ def make_trace(
 ) -> Result:
     """Write the trace of one of `gemm`, `model` and `source` to `path`, and describe it.
 
-    The machine matters only for the tile that its GEMM library picks.
+    The machine matters only for the kernel that its GEMM library picks.
     """
-    tile = None if tile is None else parse_shape(tile, "tile")
-    arguments = locals()
-    known = dict.fromkeys(name for names in _OPTIONS.values() for name in names)
-    given = {name: arguments[name] for name in known if arguments[name] is not None}
+    own: dict[str, Any] = {"gpus": gpus, "layer": layer, "tokens": tokens}
+    own |= {"player_mhz": player_mhz, "request_bytes": request_bytes}
+    given = {name: value for name, value in own.items() if value is not None} | kernel.stated()
     _check_options(dict(zip(_OPTIONS, (gemm, model, source), strict=True)), given)
     _check_destination(Path(path))
     machine = load_machine(config, overrides)
@@ -75,7 +74,7 @@ def _check_options(sources: Mapping[str, object], given: Mapping[str, object]) -
         raise InputError("give one of --gemm MxNxK, --model NAME|config.json and --from FILE")
     for name in given:
         if name not in _OPTIONS[chosen[0]]:
-            raise InputError(f"--{name.replace('_', '-')} does not go with {chosen[0]}")
+            raise InputError(f"{flag_of(name)} does not go with {chosen[0]}")
     if chosen == ["--model"] and not {"layer", "gpus"} <= given.keys():
         raise InputError(f"--model needs --layer {'|'.join(SUBLAYERS)} and --gpus N")
 

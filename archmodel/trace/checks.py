@@ -5,17 +5,14 @@ from numpy.typing import NDArray
 
 from archmodel import limits
 from archmodel.errors import InputError
+from archmodel.trace.gemm import DTYPE_BITS, LAYOUTS, ORDERS, SCHEDULES, STREAM_K, Gemm
 from archmodel.trace.model import (
     ALL_GATHER,
     COLLECTIVES,
-    DTYPE_BYTES,
-    LAYOUTS,
     LOAD,
     NO_COLLECTIVE,
-    ORDERS,
     STORE,
     WHOLE_WORKGROUP,
-    Gemm,
     Kernel,
 )
 
@@ -28,7 +25,9 @@ MAX_COUNT = (1 << 31) - 1  # repeats, rows and bytes in a row
 MAX_FLOPS = 1 << 48  # of one repeat
 MAX_ADDRESS = 1 << 52
 MAX_WAVEFRONTS = 64
-MAX_CLUSTER = 8
+MAX_CLUSTER = 16
+MAX_STAGES = 16
+MAX_RESIDENT = 64
 
 _RANGES = {
     "flops": (0, MAX_FLOPS),
@@ -58,10 +57,28 @@ def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
 def check_gemm(gemm: Gemm) -> None:
     for name in ("m", "n", "k", "batch"):
         check_range(f"the GEMM's {name.upper()}", getattr(gemm, name), 1, MAX_DIMENSION)
-    check_choice("dtype", gemm.dtype, tuple(DTYPE_BYTES))
+    _check_groups(gemm)
+    check_choice("dtype", gemm.dtype, tuple(DTYPE_BITS))
+    check_choice("out_dtype", gemm.c_dtype, tuple(DTYPE_BITS))
     check_choice("a_layout", gemm.a_layout, LAYOUTS)
     check_choice("b_layout", gemm.b_layout, LAYOUTS)
-    check_choice("order", gemm.order, ORDERS)
+    for name in ("reads_c", "adapts"):
+        if getattr(gemm, name) not in (True, False):
+            raise InputError(f"{name} is {getattr(gemm, name)!r}; it must be true or false")
+    _check_tile(gemm)
+    _check_launch(gemm)
+
+
+def _check_groups(gemm: Gemm) -> None:
+    for rows in gemm.groups:
+        check_range("a group's M", rows, 0, MAX_DIMENSION)
+    if gemm.groups and sum(gemm.groups) != gemm.m:
+        raise InputError(f"the groups have {sum(gemm.groups)} rows in all, but M is {gemm.m}")
+    if gemm.groups and gemm.batch > 1:
+        raise InputError("a grouped GEMM takes no batch")
+
+
+def _check_tile(gemm: Gemm) -> None:
     if len(gemm.tile) != 3 or len(gemm.wavefront_tile) != 2:
         raise InputError("a tile is MxNxK, and a wavefront's tile is MxN")
     for name, side in zip("MNK", gemm.tile, strict=True):
@@ -71,13 +88,27 @@ def check_gemm(gemm: Gemm) -> None:
         check_range(f"the wavefront tile's {name}", side, 1, whole)
         wavefronts *= -(-whole // side)
     check_range("the number of wavefronts in a workgroup", wavefronts, 1, MAX_WAVEFRONTS)
+    if gemm.tile[2] * DTYPE_BITS[gemm.dtype] % 8:
+        raise InputError(f"the tile's K is {gemm.tile[2]}; in {gemm.dtype} it must be even")
+
+
+def _check_launch(gemm: Gemm) -> None:
+    check_choice("order", gemm.order, ORDERS)
+    check_range("group_rows", gemm.group_rows, 1, MAX_DIMENSION)
+    check_choice("schedule", gemm.schedule, SCHEDULES)
     check_range("split_k", gemm.split_k, 1, -(-gemm.k // gemm.tile[2]))
+    if gemm.split_k > 1 and gemm.schedule == STREAM_K:
+        raise InputError("stream-k divides K itself, so it takes no split_k")
     check_range("cluster", gemm.cluster, 1, MAX_CLUSTER)
+    check_range("cluster_columns", gemm.cluster_columns, 1, MAX_CLUSTER // gemm.cluster)
+    for name, most in (("stages", MAX_STAGES), ("resident", MAX_RESIDENT)):
+        if getattr(gemm, name) is not None:
+            check_range(name, getattr(gemm, name), 1, most)
 
 
 def check_kernel(kernel: Kernel) -> None:
     """Raise InputError, naming the table and row, unless the kernel can be run."""
-    check_choice("dtype", kernel.dtype, tuple(DTYPE_BYTES))
+    check_choice("dtype", kernel.dtype, tuple(DTYPE_BITS))
     _check_steps(kernel.steps)
     _check_accesses(kernel.accesses, kernel.steps["repeat"])
     for name, extent in (("input", kernel.input), ("output", kernel.output)):
@@ -86,6 +117,8 @@ def check_kernel(kernel: Kernel) -> None:
             check_range(f"the {name}'s size", extent.size_bytes, 1, MAX_ADDRESS)
     if kernel.gemm:
         check_gemm(kernel.gemm)
+    if kernel.clusters is not None:
+        _check_clusters(kernel.clusters, kernel.workgroups)
     if kernel.output:
         _check_output(kernel)
     if kernel.collective is not None:
@@ -99,10 +132,22 @@ def _check_steps(steps: NDArray[np.void]) -> None:
     if not len(steps):
         raise InputError("steps: there are none")
     _check_columns("steps", steps)
-    rise = np.diff(steps["workgroup"], prepend=0)
+    _check_numbering("steps", "workgroups", steps["workgroup"])
+
+
+def _check_clusters(clusters: NDArray[np.int64], workgroups: int) -> None:
+    if len(clusters) != workgroups:
+        raise InputError(f"clusters: {len(clusters)} rows, but there are {workgroups} workgroups")
+    _check_numbering("clusters", "clusters", clusters)
+    too_many = np.bincount(clusters)[clusters] > MAX_CLUSTER
+    _refuse("clusters", too_many, f"a cluster has at most {MAX_CLUSTER} workgroups")
+
+
+def _check_numbering(table: str, what: str, numbers: NDArray[np.int64]) -> None:
+    rise = np.diff(numbers, prepend=0)
     bad = (rise < 0) | (rise > 1)
     bad[0] = rise[0] != 0
-    _refuse("steps", bad, "workgroups must be numbered 0, 1, 2... in order")
+    _refuse(table, bad, f"{what} must be numbered 0, 1, 2... in order")
 
 
 def _check_accesses(accesses: NDArray[np.void], repeats: NDArray[np.int64]) -> None:

@@ -12,12 +12,14 @@ from archmodel.errors import InputError, place
 from archmodel.io.hdf5 import add_attributes, add_rows, attribute, member, reading, writing
 from archmodel.io.paths import PathLike
 from archmodel.trace.checks import MAX_GPUS, MAX_KERNELS, MAX_ROWS, check_kernel, check_range
-from archmodel.trace.model import ACCESS, STEP, WHOLE_WORKGROUP, Extent, Gemm, Kernel, Trace
+from archmodel.trace.gemm import Gemm
+from archmodel.trace.model import ACCESS, STEP, WHOLE_WORKGROUP, Extent, Kernel, Trace
 
 KIND = "trace"
 VERSION = 2
 
 _TABLES = {"steps": STEP, "accesses": ACCESS}
+_CLUSTER = np.dtype([("cluster", np.int64)])
 _DEFAULTS = {
     "flops": 0,
     "repeat": 1,
@@ -45,7 +47,11 @@ def _write_kernel(group: h5py.Group, kernel: Kernel) -> None:
         if extent := getattr(kernel, name):
             group.attrs[name] = np.array(extent, np.int64)
     if kernel.gemm:
-        add_attributes(group.create_group("gemm"), dataclasses.asdict(kernel.gemm))
+        values = dataclasses.asdict(kernel.gemm).items()
+        stated = {name: value for name, value in values if value not in (None, ())}
+        add_attributes(group.create_group("gemm"), stated)
+    if kernel.clusters is not None:
+        add_rows(group, "clusters", kernel.clusters.astype(_CLUSTER))
     for name in _TABLES:
         add_rows(group, name, getattr(kernel, name))
 
@@ -68,14 +74,21 @@ def _read(file: h5py.File, default_name: str) -> Trace:
             group = member(groups, str(index), h5py.Group)
         with place(f"kernels/{index}"):
             kernels.append(_read_kernel(group, f"kernel {index}", room))
+    if attribute(file, "version") == 1:  # its kernels ran on every machine, and still do
+        kernels = [_adapting(kernel) for kernel in kernels]
     notes = _attributes(member(file, "notes", h5py.Group)) if "notes" in file else {}
     name = str(attribute(file, "name", default_name))
     return Trace(name, tuple(kernels), gpus, {key: str(notes[key]) for key in notes})
 
 
+def _adapting(kernel: Kernel) -> Kernel:
+    gemm = kernel.gemm and dataclasses.replace(kernel.gemm, adapts=True)
+    return dataclasses.replace(kernel, gemm=gemm)
+
+
 def _read_kernel(group: h5py.Group, default_name: str, room: dict[str, int]) -> Kernel:
     _check_names("attribute", list(group.attrs), ["name", "dtype", "input", "output", "collective"])
-    _check_names("member", list(group), [*_TABLES, "gemm"])
+    _check_names("member", list(group), [*_TABLES, "gemm", "clusters"])
     tables = []
     for name, dtype in _TABLES.items():
         dataset = member(group, name, h5py.Dataset)
@@ -92,6 +105,7 @@ def _read_kernel(group: h5py.Group, default_name: str, room: dict[str, int]) -> 
         _read_extent(group, "input"),
         _read_extent(group, "output"),
         attribute(group, "collective"),
+        _read_clusters(group) if "clusters" in group else None,
     )
     check_kernel(kernel)
     return kernel
@@ -115,6 +129,12 @@ def _read_table(dataset: h5py.Dataset, dtype: np.dtype[np.void], room: int) -> N
     return rows
 
 
+def _read_clusters(group: h5py.Group) -> NDArray[np.int64]:
+    dataset = member(group, "clusters", h5py.Dataset)
+    with place("clusters"):
+        return _read_table(dataset, _CLUSTER, MAX_ROWS)["cluster"]
+
+
 def _read_gemm(group: h5py.Group) -> Gemm:
     values = _attributes(group)
     with place("gemm"):
@@ -125,6 +145,8 @@ def _read_gemm(group: h5py.Group) -> Gemm:
         for name in ("tile", "wavefront_tile"):
             if not isinstance(values.get(name, ()), tuple):
                 raise InputError(f"`{name}` must be a list of integers")
+    if not isinstance(values.get("groups", ()), tuple):  # a list of one is read as a number
+        values["groups"] = (values["groups"],)
     return Gemm(**values)
 
 

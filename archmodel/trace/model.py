@@ -2,21 +2,24 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field, fields
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-DTYPE_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "fp8": 1}
+from archmodel.trace.gemm import DTYPE_BITS, Gemm
+
+if TYPE_CHECKING:
+    from archmodel.trace.options import Problem
+
+DTYPE_BYTES = {name: bits // 8 for name, bits in DTYPE_BITS.items() if bits >= 8}
 DTYPE_SPELLINGS = {  # PyTorch's
     "float32": "fp32",
     "float16": "fp16",
     "bfloat16": "bf16",
     "float8_e4m3fn": "fp8",
 }
-LAYOUTS = ("row", "column")  # which of a matrix's lines is contiguous
-ORDERS = ("grouped", "row-major", "column-major")  # of a GEMM's tiles
 ALL_REDUCE = "all-reduce"
 REDUCE_SCATTER = "reduce-scatter"
 ALL_GATHER = "all-gather"  # it comes before its kernel, and the others after theirs
@@ -61,29 +64,6 @@ class Extent(NamedTuple):
         return self.address + self.size_bytes
 
 
-@dataclass(frozen=True)
-class Gemm:
-    """One GPU's C[m, n] = A[m, k] x B[k, n], and how it is tiled. C is row-major."""
-
-    m: int
-    n: int
-    k: int
-    dtype: str = "fp16"
-    tile: tuple[int, int, int] = (128, 128, 64)
-    wavefront_tile: tuple[int, int] = (64, 64)
-    a_layout: str = "row"
-    b_layout: str = "column"
-    order: str = "grouped"
-    split_k: int = 1  # workgroups that share a tile's K; a second kernel sums their results
-    batch: int = 1  # independent products of this shape, each matrix's copies end to end
-    cluster: int = 1  # workgroups, one above the other, that share the loading of B's tile
-
-    @property
-    def flops(self) -> int:
-        """Useful work, without the padding of ragged tiles."""
-        return 2 * self.batch * self.m * self.n * self.k
-
-
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """One launch."""
@@ -96,6 +76,8 @@ class Kernel:
     input: Extent | None = None  # what an all-gather before the kernel fills: A, for a GEMM
     output: Extent | None = None  # what a collective after the kernel consumes: C
     collective: str | None = None  # of COLLECTIVES; None leaves it to whoever runs the trace
+    clusters: NDArray[np.int64] | None = None  # each workgroup's; those of one move in step
+    problem: "Problem | None" = None  # if the library made it from a shape; no file holds this
 
     @property
     def workgroups(self) -> int:
@@ -140,7 +122,7 @@ class Trace:
         for kernel in self.kernels:
             head = [
                 kernel.dtype,
-                kernel.gemm and _stated_fields(kernel.gemm),
+                kernel.gemm and kernel.gemm.stated_fields(),
                 kernel.input,
                 kernel.output,
                 len(kernel.steps),
@@ -148,7 +130,8 @@ class Trace:
                 *([kernel.collective] if kernel.collective else []),  # so old hashes stay
             ]
             digest.update(json.dumps(head, sort_keys=True, default=int).encode())
-            for table in (kernel.steps, kernel.accesses):
+            clusters = () if kernel.clusters is None else (kernel.clusters,)
+            for table in (kernel.steps, kernel.accesses, *clusters):
                 digest.update(np.ascontiguousarray(table, table.dtype.newbyteorder("<")).data)
         return digest.hexdigest()
 
@@ -157,9 +140,3 @@ def collective_named(text: str) -> str | None:
     """One of COLLECTIVES in any spelling, such as `AllReduce` and `all_reduce`; else None."""
     letters = "".join(filter(str.isalnum, text)).lower()
     return next((name for name in COLLECTIVES if name.replace("-", "") == letters), None)
-
-
-def _stated_fields(gemm: Gemm) -> dict[str, object]:
-    """Without those at their defaults, so that a new field leaves old hashes as they are."""
-    values = ((f, getattr(gemm, f.name)) for f in fields(gemm))
-    return {f.name: value for f, value in values if value != f.default}

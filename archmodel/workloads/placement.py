@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archmodel.trace.model import PAGE_BYTES, Extent, Kernel, Trace
+from archmodel.trace.options import Problem
 
 GAP_UNIT_BYTES = 4096  # keeps every line and sector aligned as it was
 LARGEST_GAP_BYTES = 32 << 20
@@ -33,12 +34,26 @@ def relocated(trace: Trace, seed: int) -> Trace:
     def moved_extent(extent: Extent | None) -> Extent | None:
         return extent and extent._replace(address=int(moved(extent.address)))
 
+    def moved_problem(problem: Problem) -> Problem:
+        starts = {name: getattr(problem.at, name) for name in ("a", "b", "c", "workspace")}
+        at = {name: int(moved(start)) for name, start in starts.items() if start is not None}
+        return problem._replace(at=problem.at._replace(**at))
+
+    # Kernels that share a problem go on sharing it.
+    problems = {id(k.problem): k.problem and moved_problem(k.problem) for k in trace.kernels}
     kernels = []
     for kernel in trace.kernels:
         accesses = kernel.accesses.copy()
         accesses["address"] = moved(accesses["address"])
-        extents = {"input": moved_extent(kernel.input), "output": moved_extent(kernel.output)}
-        kernels.append(replace(kernel, accesses=accesses, **extents))  # type: ignore[arg-type]
+        kernels.append(
+            replace(
+                kernel,
+                accesses=accesses,
+                input=moved_extent(kernel.input),
+                output=moved_extent(kernel.output),
+                problem=problems[id(kernel.problem)],
+            )
+        )
     return replace(trace, kernels=tuple(kernels))
 
 

@@ -31,7 +31,7 @@ def streaming_kernel(
         tables.step(0, repeat)
         for op, arrays in ((LOAD, reads), (STORE, writes)):
             for address, size_bytes in arrays:
-                width = size_bytes // elements
-                run = count * width
-                tables.access(op, address + start * width, run, repeat_stride=run)
+                bits = 8 * size_bytes // elements
+                offset, run = start * bits // 8, (count * bits + 7) // 8
+                tables.access(op, address + offset, run, repeat_stride=run)
     return Kernel(name, *tables.build())

@@ -1,11 +1,14 @@
 """Fill a kernel's tables from arrays that have one entry for each workgroup."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from archmodel.errors import InputError
 from archmodel.trace.checks import MAX_ROWS
-from archmodel.trace.model import ACCESS, PAGE_BYTES, STEP, WHOLE_WORKGROUP
+from archmodel.trace.model import ACCESS, PAGE_BYTES, STEP, WHOLE_WORKGROUP, Kernel
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -27,6 +30,18 @@ def check_room(workgroups: int, accesses_each: int) -> None:
             f"{workgroups} workgroups need {workgroups * accesses_each} accesses, and the limit "
             f"for a trace is {MAX_ROWS}; use a larger tile or a smaller shape"
         )
+
+
+def joined(kernels: Sequence[Kernel]) -> Kernel:
+    """One launch of all their workgroups."""
+    steps, accesses, workgroups, rows = [], [], 0, 0
+    for kernel in kernels:
+        steps.append(kernel.steps.copy())
+        accesses.append(kernel.accesses.copy())
+        steps[-1]["workgroup"] += workgroups
+        accesses[-1]["step"] += rows
+        workgroups, rows = workgroups + kernel.workgroups, rows + len(kernel.steps)
+    return replace(kernels[0], steps=np.concatenate(steps), accesses=np.concatenate(accesses))
 
 
 class KernelTables:

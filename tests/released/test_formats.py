@@ -20,8 +20,13 @@ NEWEST = {
     "config.toml": CONFIG_VERSION,
     "study.toml": STUDY_VERSION,
 }
-# All hold one case: 256x128x64 in fp16, on two GPUs.
+# All hold one case: 256x128x64 with C in fp16, on two GPUs.
 CHUNK_BYTES = 256 * 128 * 2 // 2
+GEMMS = {
+    "v1": "256x128x64 fp16, tile 128x128x64",
+    "v2": "256x128x64 fp8, 2 groups, C in fp16, reads C, tile 64x64x32, 3 stages, cluster 2x2, "
+    "1 resident, serpentine:2, persistent",
+}
 
 
 def versions_of(*names):
@@ -32,8 +37,15 @@ def versions_of(*names):
 @versions_of("trace.h5")
 def test_a_trace(path):
     result = archmodel.replay(path, schemes="serial")
-    assert result.provenance["trace"]["gemms"] == ["256x128x64 fp16, tile 128x128x64"]
+    assert result.provenance["trace"]["gemms"] == [GEMMS[path.parent.name]]
     assert result.summary["link_bytes"][0] == 2 * CHUNK_BYTES
+
+
+def test_a_first_version_trace_runs_where_its_tile_does_not_fit():
+    small = {"compute.shared_memory": "1KiB", "compute.accumulator_memory": "1KiB"}
+    assert archmodel.replay(FORMATS / "v1" / "trace.h5", overrides=small).summary.time_us[0] > 0
+    with pytest.raises(archmodel.InputError, match="does not fit"):
+        archmodel.replay(FORMATS / "v2" / "trace.h5", overrides=small)
 
 
 @versions_of("requests.h5")

@@ -8,20 +8,20 @@ from support.overlapping import ADDING_SWITCH, SLOW_LINK, TINY, audited, traffic
 
 import archmodel
 from archmodel.errors import ArchmodelWarning, InputError
-from archmodel.machine import load_machine
+from archmodel.machine import Machine, load_machine
 from archmodel.schemes import SCHEMES, build_plan
-from archmodel.trace.model import Gemm, Trace
-from archmodel.workloads.gemm.kernel import Operands, gemm_kernel
-from archmodel.workloads.gemm.tiles import with_tile
+from archmodel.trace.gemm import Gemm, Operands
+from archmodel.trace.model import Trace
+from archmodel.trace.options import KernelOptions
+from archmodel.workloads.gemm.kernel import library_kernels
 
 GPUS, TILE, PAGE = 4, (32, 64, 32), 2 << 20
 FIRST, SECOND = (512, 128, 64), (512, 64, 128)  # the first's C has the shape of the second's A
 
 
 def kernel(shape, pages, collective):
-    made = gemm_kernel(
-        with_tile(Gemm(*shape), TILE), Operands(*(n * PAGE for n in pages)), chunks=GPUS
-    )
+    at = Operands(*(n * PAGE for n in pages))
+    (made,) = library_kernels(Gemm(*shape), Machine(), KernelOptions(tile=TILE), chunks=GPUS, at=at)
     return replace(made, collective=collective)
 
 

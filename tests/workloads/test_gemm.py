@@ -1,18 +1,20 @@
 """GEMM traces against a plain model: which bytes each workgroup must touch."""
 
-import itertools
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.footprints import addresses, flops, moved_bytes, once, touched
 
 from archmodel.errors import InputError
-from archmodel.machine import load_machine
 from archmodel.trace.checks import check_kernel
-from archmodel.trace.model import DTYPE_BYTES, LOAD, STORE, Extent, Gemm
-from archmodel.workloads.gemm.kernel import Operands, gemm_kernel, gemm_trace
-from archmodel.workloads.gemm.library import choose_tile
-from archmodel.workloads.gemm.tiles import tile_order, with_tile
+from archmodel.trace.gemm import ORDERS, Gemm, Operands
+from archmodel.trace.model import DTYPE_BYTES, LOAD, STORE, Extent
+from archmodel.workloads.gemm import order
+from archmodel.workloads.gemm.kernel import gemm_trace, grouped_gemm
+from archmodel.workloads.gemm.tiles import bands_in, runs_of, with_tile
+from archmodel.workloads.gemm.workgroups import gemm_kernel
 from archmodel.workloads.streaming import streaming_kernel
 from archmodel.workloads.transformer.attention import fused_attention
 from archmodel.workloads.transformer.dimensions import Heads
@@ -20,37 +22,9 @@ from archmodel.workloads.transformer.dimensions import Heads
 AT = Operands(0, 1 << 20, 2 << 20)
 
 
-def touched(kernel, op, workgroup=None):
-    """How often each byte is touched."""
-    counts = Counter()
-    for a in kernel.accesses[kernel.accesses["op"] == op]:
-        step = kernel.steps[a["step"]]
-        if workgroup in (None, step["workgroup"]):
-            for repeat, row in itertools.product(range(step["repeat"]), range(a["rows"])):
-                start = int(a["address"] + repeat * a["repeat_stride"] + row * a["row_stride"])
-                counts.update(range(start, start + int(a["row_bytes"])))
-    return counts
-
-
-def addresses(base, rows, columns, layout, element):
-    """[row, column, byte] of a matrix."""
-    flat = base + np.arange(rows * columns * element)
-    if layout == "row":
-        return flat.reshape(rows, columns, element)
-    return flat.reshape(columns, rows, element).transpose(1, 0, 2)
-
-
-def once(*arrays):
-    return Counter(np.concatenate([array.ravel() for array in arrays]).tolist())
-
-
-def moved_bytes(kernel, op):
-    a = kernel.accesses[kernel.accesses["op"] == op]
-    return int((a["row_bytes"] * a["rows"] * kernel.steps["repeat"][a["step"]]).sum())
-
-
-def flops(kernel):
-    return int((kernel.steps["flops"] * kernel.steps["repeat"]).sum())
+def tile_order(gemm, chunks=1):
+    launch = order.tile_order(gemm, bands_in(runs_of(gemm), gemm.tile[0], gemm.m, chunks).section)
+    return launch.band, launch.column
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -113,6 +87,80 @@ def test_a_cluster_loads_its_shared_operand_once():
     assert {counts[AT.a + i] for i in range(24 * 8)} == {1}
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_cluster_loads_each_byte_of_its_rows_and_columns_once(seed):
+    random = np.random.default_rng(seed)
+    m, n, k = map(int, random.integers(9, 30, 3))
+    down, across = map(int, random.integers(2, 5, 2))
+    layouts = ("row", "column")[seed % 2], ("row", "column")[seed // 2 % 2]
+    gemm = Gemm(m, n, k, "fp8", (4, 3, 8), (4, 3), *layouts, order=ORDERS[seed % 4])
+    gemm = replace(gemm, cluster=down, cluster_columns=across, group_rows=3)
+    kernel = gemm_kernel(gemm, AT)
+    check_kernel(kernel)
+    a, b = addresses(AT.a, m, k, layouts[0], 1), addresses(AT.b, k, n, layouts[1], 1)
+    assert kernel.clusters[-1] + 1 == -(-m // (4 * down)) * -(-n // (3 * across))
+    for cluster in np.unique(kernel.clusters):
+        members = np.flatnonzero(kernel.clusters == cluster)
+        loads, stores = (sum((touched(kernel, op, w) for w in members), Counter()) for op in (0, 1))
+        rows, columns = map(np.unique, np.divmod(np.array(list(stores)) - AT.c, n))
+        assert loads == once(a[rows], b[:, columns])
+    assert touched(kernel, STORE) == once(AT.c + np.arange(m * n))
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "group"), [(7, 5, 3), (16, 4, 16), (3, 9, 8), (5, 5, 1)]
+)
+def test_a_grouped_order_is_triton_s(rows, columns, group):
+    program = np.arange(rows * columns)
+    first = group * (program // (group * columns))
+    height, rest = np.minimum(group, rows - first), program % (group * columns)
+    gemm = with_tile(Gemm(rows, columns, 1, group_rows=group), (1, 1, 1))
+    assert np.array_equal(tile_order(gemm), (first + rest % height, rest // height))
+
+
+def test_a_serpentine_turns_round_with_each_group():
+    gemm = with_tile(Gemm(5, 3, 1, order="serpentine", group_rows=2), (1, 1, 1))
+    rows, columns = tile_order(gemm)
+    assert rows.tolist() == [0, 1] * 3 + [2, 3] * 3 + [4] * 3
+    assert columns.tolist() == [0, 0, 1, 1, 2, 2, 2, 2, 1, 1, 0, 0, 0, 1, 2]
+
+
+@pytest.mark.parametrize("split_k", [1, 2])
+def test_c_has_its_own_type_and_is_read_once_if_it_is_added_to(split_k):
+    options = {"dtype": "fp8", "out_dtype": "fp32", "tile": (8, 8, 8), "split_k": split_k}
+    plain, adding = (gemm_trace(9, 10, 16, reads_c=r, **options).kernels[-1] for r in (False, True))
+    c = once(plain.output.address + np.arange(9 * 10 * 4))
+    assert touched(plain, STORE) == touched(adding, STORE) == c
+    assert touched(adding, LOAD) - touched(plain, LOAD) == c
+
+
+@pytest.mark.parametrize("layout", ["row", "column"])
+@pytest.mark.parametrize("shape", [(8, 12, 20), (7, 9, 11)])
+def test_fp4_packs_two_elements_into_a_byte(shape, layout):
+    m, n, k = shape
+    gemm = Gemm(m, n, k, "fp4", (16, 16, 6), (3, 5), layout, layout)
+    kernel = gemm_kernel(gemm, AT)
+    check_kernel(kernel)
+    lines = [(m, k), (k, n)] if layout == "row" else [(k, m), (n, k)]
+    a, b = (count * -(-length // 2) for count, length in lines)
+    assert touched(kernel, LOAD) == once(AT.a + np.arange(a), AT.b + np.arange(b))
+    assert touched(kernel, STORE) == once(AT.c + np.arange(m * -(-n // 2)))
+
+
+def test_each_group_of_a_grouped_gemm_multiplies_its_rows_by_its_own_b():
+    groups = [5, 0, 17, 1]
+    gemm = with_tile(grouped_gemm(groups, 6, 7, dtype="fp8", out_dtype="bf16"), (8, 8, 4))
+    kernel = gemm_kernel(gemm, AT)
+    check_kernel(kernel)
+    a, c = addresses(AT.a, 23, 7, "row", 1), addresses(AT.c, 23, 6, "row", 2)
+    tiles = [(0, 0, 5), (2, 5, 13), (2, 13, 21), (2, 21, 22), (3, 22, 23)]
+    assert kernel.workgroups == len(tiles)
+    for workgroup, (group, first, end) in enumerate(tiles):
+        b = AT.b + group * 42 + np.arange(42)
+        assert touched(kernel, LOAD, workgroup) == once(a[first:end], b)
+        assert touched(kernel, STORE, workgroup) == once(c[first:end])
+
+
 def test_tiles_go_chunk_by_chunk_and_down_groups_of_rows():
     gemm = with_tile(Gemm(20, 2, 1), (1, 1, 1))
     rows, columns = tile_order(gemm, chunks=2)
@@ -121,26 +169,24 @@ def test_tiles_go_chunk_by_chunk_and_down_groups_of_rows():
     assert columns.tolist() == ([0] * 8 + [1] * 8 + [0, 0, 1, 1]) * 2
 
 
-def test_a_tile_s_height_divides_the_chunk():
-    assert choose_tile(Gemm(2048, 12288, 1536), chunks=32).tile == (64, 128, 64)
-
-
-@pytest.mark.parametrize("preset", ["a100", "h100"])
-def test_the_library_splits_k_only_to_fill_idle_units(preset):
-    machine = load_machine(preset)
-    assert gemm_trace(256, 512, 16384, machine=machine).kernels[0].gemm.split_k > 1
-    assert len(gemm_trace(4096, 4096, 4096, machine=machine).kernels) == 1
-    assert len(gemm_trace(256, 512, 16384, gpus=2, machine=machine).kernels) == 1
-
-
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
         ({"m": 0}, "M is 0"),
         ({"dtype": "int4"}, "dtype is 'int4'"),
-        ({"tile": (128, 0, 64)}, "tile's N is 0"),
+        ({"tile": (128, 0, 64)}, "N must be at least 1"),
         ({"wavefront_tile": (1, 1)}, "wavefronts"),
         ({"split_k": 5}, "split_k is 5"),
+        ({"dtype": "fp4"}, "no fp4 arithmetic"),
+        ({"order": "row-major:4"}, "only grouped and serpentine"),
+        ({"order": "grouped:0"}, "1 or more tile rows"),
+        ({"order": "zigzag"}, "order is 'zigzag'"),
+        ({"cluster": "2"}, "write it like 2x1"),
+        ({"cluster": "8x4"}, "cluster is 32"),
+        ({"stages": 17}, "stages is 17"),
+        ({"resident": 1.5}, "whole number"),
+        ({"reads_c": "yes"}, "true or false"),
+        ({"k": 256, "schedule": "stream-k", "split_k": 2}, "takes no split_k"),
         ({"gpus": 0}, "gpus is 0"),
         ({"m": 1 << 26, "n": 1 << 26}, "the limit"),
     ],

@@ -4,6 +4,7 @@ from archmodel.engine.compute.state import Compute
 from archmodel.engine.core.lists import NEVER, pop, push
 from archmodel.engine.core.wheel import Happening, schedule
 from archmodel.engine.jit import inline, kernel
+from archmodel.plan.tables import NONE
 
 
 @inline
@@ -11,6 +12,19 @@ def ask_for_dispatch(compute: Compute) -> None:
     if not compute.dispatch_scheduled:
         compute.dispatch_scheduled = True
         schedule(compute.wheel, compute.wheel.now, Happening.DISPATCH, 0)
+
+
+@inline
+def count_down(compute: Compute, index: int) -> None:
+    """One of the things that a task awaits before it starts has happened."""
+    task = compute.tasks[index]
+    task.awaited -= 1
+    if not task.awaited:
+        if task.follows == NONE:
+            push(compute.task_lists, compute.pools[task.pool].ready, index + 1)
+        else:
+            push(compute.task_lists, compute.continuing, index + 1)
+        ask_for_dispatch(compute)
 
 
 @kernel
@@ -33,8 +47,7 @@ def raise_counter(compute: Compute, number: int, amount: int) -> None:
             break
         counter.next_release += 1
         task.released_cycle = compute.wheel.now
-        push(compute.task_lists, compute.pools[task.pool].ready, index + 1)
-        ask_for_dispatch(compute)
+        count_down(compute, task.first_mate if task.follows == NONE else index)
 
     if counter.waiters.head and counter.value >= counter.lowest_level:
         last, item = counter.waiters.tail, 0

@@ -1,10 +1,10 @@
 """Place released tasks on units. Waves of workgroups emerge from this."""
 
-from archmodel.engine.compute.counters import ask_for_dispatch, raise_counter
+from archmodel.engine.compute.counters import ask_for_dispatch, count_down, raise_counter
 from archmodel.engine.compute.program import PoolState, TaskRow
 from archmodel.engine.compute.state import Compute
-from archmodel.engine.compute.units import Unit, account
-from archmodel.engine.core.lists import give_back, pop, take
+from archmodel.engine.compute.units import GRAINS, LOADS, STORES, Unit, account
+from archmodel.engine.core.lists import NEVER, give_back, pop, take
 from archmodel.engine.core.wheel import Happening, schedule
 from archmodel.engine.jit import inline, kernel
 from archmodel.engine.stages import task_ends, task_starts
@@ -14,64 +14,88 @@ DISPATCHES_PER_EVENT = 64
 
 
 @inline
-def _occupy(unit: Unit, task: TaskRow, change: int, now: int) -> None:
+def _occupy(unit: Unit, task: TaskRow, change: int, takes_room: bool, now: int) -> None:
     account(unit, now)
-    unit.used_slots += change * min(task.slots, unit.capacity)
+    if takes_room:
+        unit.used_slots += change * task.slots
+        unit.used_memory += change * task.memory
     unit.tasks += change
     unit.compute_tasks += change * (task.traffic_class == TrafficClass.COMPUTE)
 
 
+@inline
+def _has_room(compute: Compute, pool: PoolState, unit: Unit, task: TaskRow, count: int) -> bool:
+    """For `count` such tasks."""
+    if unit.reserved_in_pass == compute.dispatch_pass and unit.reserved_priority > pool.priority:
+        return False
+    has_slots = unit.used_slots + count * task.slots <= unit.slots
+    return has_slots and unit.used_memory + count * task.memory <= GRAINS
+
+
 @kernel
-def _emptiest_unit(compute: Compute, pool: PoolState, slots: int) -> int:
-    """The search starts after the unit that was filled last."""
-    best = NONE
+def _pool_has_room(compute: Compute, pool: PoolState, task: TaskRow, count: int) -> bool:
+    for number in range(pool.first, pool.first + pool.units):
+        here = 1
+        while _has_room(compute, pool, compute.units[number], task, here):
+            if here == count:
+                return True
+            here += 1
+        count -= here - 1
+    return False
+
+
+@kernel
+def _emptiest_unit(compute: Compute, pool: PoolState, task: TaskRow) -> int:
+    """Of those with room. The search starts after the unit that was filled last."""
+    best, fewest_slots = NONE, NEVER
     for offset in range(pool.next_unit, pool.next_unit + pool.units):
         number = pool.first + (offset if offset < pool.units else offset - pool.units)
         unit = compute.units[number]
-        fits = unit.used_slots + min(slots, unit.capacity) <= unit.capacity
-        taken = (
-            unit.reserved_in_pass == compute.dispatch_pass
-            and unit.reserved_priority > pool.priority
-        )
-        if (
-            fits
-            and not taken
-            and (best == NONE or unit.used_slots < compute.units[best].used_slots)
-        ):
-            best = number
+        if unit.used_slots < fewest_slots and _has_room(compute, pool, unit, task, 1):
+            best, fewest_slots = number, unit.used_slots
     return best
 
 
 @kernel
 def _start_task(compute: Compute, index: int, unit: int) -> None:
-    task, item = compute.tasks[index], take(compute.context_lists)
-    task.unit, task.start_cycle = unit, compute.wheel.now
-    _occupy(compute.units[unit], task, 1, compute.wheel.now)
+    task, item, now = compute.tasks[index], take(compute.context_lists), compute.wheel.now
+    task.unit, task.start_cycle, task.context = unit, now, item
+    is_first = task.follows == NONE  # the others inherit its room
+    _occupy(compute.units[unit], task, 1, is_first, now)
     task_starts(compute.stages, task.stage, task.in_kernel)
     context = compute.contexts[item]
     context.task, context.unit, context.running = index, unit, True
     context.step, context.repeat = task.first_step, 0
-    schedule(compute.wheel, compute.wheel.now, Happening.WAKE, item)
+    context.started = context.computed = context.retired = 0
+    context.cursors[LOADS].sequence = context.cursors[STORES].sequence = 0
+    context.compute_limit = context.start_limit = NEVER
+    schedule(compute.wheel, now + is_first * task.start_cycles, Happening.WAKE, item)
 
 
 @kernel
 def dispatch(compute: Compute) -> None:
     compute.dispatch_scheduled = False
     compute.dispatch_pass += 1
+    while compute.continuing.head:
+        index = pop(compute.task_lists, compute.continuing) - 1
+        _start_task(compute, index, compute.tasks[compute.tasks[index].follows].unit)
     started = 0
     for position in range(len(compute.pools)):
         pool = compute.pools[compute.pool_order[position]]
         while pool.ready.head:
-            if started == DISPATCHES_PER_EVENT:
+            if started >= DISPATCHES_PER_EVENT:
                 ask_for_dispatch(compute)
                 return
-            unit = _emptiest_unit(compute, pool, compute.tasks[pool.ready.head - 1].slots)
-            if unit == NONE:
+            task = compute.tasks[pool.ready.head - 1]
+            if not _pool_has_room(compute, pool, task, task.end_mate - task.first_mate):
                 _reserve(compute, pool)
                 break
-            pool.next_unit = (unit - pool.first + 1) % pool.units
-            _start_task(compute, pop(compute.task_lists, pool.ready) - 1, unit)
-            started += 1
+            pop(compute.task_lists, pool.ready)
+            for index in range(task.first_mate, task.end_mate):
+                unit = _emptiest_unit(compute, pool, task)
+                pool.next_unit = (unit - pool.first + 1) % pool.units
+                _start_task(compute, index, unit)
+                started += 1
 
 
 @kernel
@@ -88,11 +112,13 @@ def end_task(compute: Compute, item: int) -> None:
     context = compute.contexts[item]
     task = compute.tasks[context.task]
     task.end_cycle = compute.last_end_cycle = compute.wheel.now
-    _occupy(compute.units[context.unit], task, -1, compute.wheel.now)
-    context.running = False
+    _occupy(compute.units[context.unit], task, -1, task.successor == NONE, compute.wheel.now)
+    context.running, task.context = False, 0
     give_back(compute.context_lists, item)
     compute.tasks_left -= 1
     task_ends(compute.stages, task.stage, task.in_kernel)
+    if task.successor != NONE and compute.tasks[task.successor].successor != NONE:
+        count_down(compute, compute.tasks[task.successor].successor)
     if task.done != NONE:
         raise_counter(compute, task.done, 1)
     ask_for_dispatch(compute)

@@ -5,6 +5,7 @@ from archmodel.engine.compute.dispatch import end_task
 from archmodel.engine.compute.ports import kick, queue_at_port
 from archmodel.engine.compute.program import Context, Stage, StepRow
 from archmodel.engine.compute.state import Compute
+from archmodel.engine.compute.ties import read_limits, tell_progress
 from archmodel.engine.compute.units import LOADS, STORES, Unit, account, count_communication_wait
 from archmodel.engine.core.batches import Batch
 from archmodel.engine.core.lists import pop, push
@@ -64,6 +65,8 @@ def _start(compute: Compute, item: int) -> None:
     context = compute.contexts[item]
     task, unit = compute.tasks[context.task], compute.units[context.unit]
     while context.step < task.end_step and context.started - context.retired < task.depth:
+        if context.started >= context.start_limit:
+            return
         step = compute.steps[context.step]
         if context.parked or (step.sync and not _is_quiet(context)):
             return
@@ -114,7 +117,7 @@ def _issue(compute: Compute, item: int, direction: int, end: int) -> None:
 @inline
 def _compute(compute: Compute, item: int) -> None:
     context, now = compute.contexts[item], compute.wheel.now
-    while context.computed < context.cursors[LOADS].sequence:
+    while context.computed < min(context.cursors[LOADS].sequence, context.compute_limit):
         stage = _stage(context, context.computed)
         if stage.outstanding[LOADS]:
             return
@@ -162,15 +165,21 @@ def advance(compute: Compute, item: int) -> None:
     context = compute.contexts[item]
     if not context.running:
         return
+    task = compute.tasks[context.task]
+    if task.is_tied:
+        read_limits(compute, context)
     _compute(compute, item)
     _issue(compute, item, STORES, context.computed)
     _retire(compute, context)
     _start(compute, item)
     _issue(compute, item, LOADS, context.started)
+    if task.is_tied:
+        tell_progress(compute, context)
     if context.computed < context.cursors[LOADS].sequence:
-        if not _stage(context, context.computed).outstanding[LOADS]:
+        has_arrived = not _stage(context, context.computed).outstanding[LOADS]
+        if has_arrived and context.computed < context.compute_limit:
             schedule(compute.wheel, compute.wheel.now, Happening.WAKE, item)
-    elif context.step == compute.tasks[context.task].end_step and _is_quiet(context):
+    elif context.step == task.end_step and _is_quiet(context):
         end_task(compute, item)
 
 

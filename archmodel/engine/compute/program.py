@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from archmodel.engine.compute.units import GRAINS
 from archmodel.engine.core.lists import Queue
 from archmodel.engine.jit import I32, U8, Arena, Rows, Struct
 from archmodel.plan.model import GpuPlan, Plan
@@ -16,16 +17,30 @@ class TaskRow(Struct):
     released_cycle: int
     start_cycle: int
     end_cycle: int
+    start_cycles: int
+    slots: int  # these two in GRAINS
+    memory: I32
     first_step: I32
     end_step: I32
     pool: I32
     done: I32
-    slots: I32
     depth: I32
     unit: I32
     traffic_class: I32
     stage: I32
     in_kernel: bool
+    context: I32  # while it runs
+
+    # Its ties to other tasks; see `ties.py`.
+    first_mate: I32  # its cluster, or itself alone
+    end_mate: I32
+    follows: I32
+    successor: I32
+    awaited: I32  # releases and hand-overs still to come before it, or its cluster, starts
+    loaded: int  # repeats whose loads have arrived; NEVER once all have
+    retired: int  # likewise
+    is_tied: bool
+    handed_over: bool
 
 
 class StepRow(Struct):
@@ -104,6 +119,8 @@ class Context(Struct):
     started: int
     computed: int
     retired: int
+    compute_limit: int  # how far `computed` and `started` may rise until a tied task moves on
+    start_limit: int
     cursors: Annotated[Rows[Cursor], 2]
     step: int  # the next to start
     repeat: int
@@ -129,7 +146,41 @@ def copy_table(arena: Arena, struct: Any, rows: NDArray[np.void], /, **more: Any
     return arena.table(struct, **{**shared, **more})
 
 
-def load_tasks(arena: Arena, part: GpuPlan) -> Rows[TaskRow]:
+def _room(tasks: NDArray[np.void], unit_slots: NDArray[np.int64]) -> dict[str, Any]:
+    """A workgroup that states more residents than a unit has slots takes less than a slot."""
+    resident = tasks["resident"].clip(1)
+    return {
+        "slots": np.minimum(tasks["slots"] * GRAINS, unit_slots // resident),
+        "memory": np.where(tasks["resident"], GRAINS // resident, 0),
+    }
+
+
+def _ties(tasks: NDArray[np.void]) -> dict[str, Any]:
+    cluster, follows = tasks["cluster"], tasks["follows"]
+    number = np.cumsum((cluster == NONE) | (cluster != np.append(NONE, cluster[:-1])))
+    first, end = (np.searchsorted(number, number, side) for side in ("left", "right"))
+    is_heir = follows != NONE
+    successor = np.full(len(tasks), NONE)
+    successor[follows[is_heir]] = np.flatnonzero(is_heir)
+    # An heir awaits its release, its predecessor's last load, and the end of the task before that.
+    awaited = np.where(is_heir, 2 + is_heir[follows], end - first)
+    return {
+        "first_mate": first,
+        "end_mate": end,
+        "successor": successor,
+        "awaited": awaited,
+        "is_tied": is_heir | (successor != NONE) | (end - first > 1),
+    }
+
+
+def _cycles(time_ps: NDArray[np.int64], plan: Plan) -> NDArray[np.int64]:
+    return np.rint(time_ps * (plan.machine.compute.clock_mhz / 1e6)).astype(np.int64)
+
+
+def load_tasks(
+    arena: Arena, plan: Plan, part: GpuPlan, unit_slots: NDArray[np.int64]
+) -> Rows[TaskRow]:
+    """`unit_slots` are those of the kind of unit that each task runs on."""
     bounds, not_yet = _bounds(part.steps["task"], len(part.tasks)), np.full(len(part.tasks), -1)
     return copy_table(
         arena,
@@ -141,6 +192,9 @@ def load_tasks(arena: Arena, part: GpuPlan) -> Rows[TaskRow]:
         released_cycle=not_yet,
         start_cycle=not_yet,
         end_cycle=not_yet,
+        start_cycles=_cycles(part.tasks["start_ps"], plan),
+        **_room(part.tasks, unit_slots),
+        **_ties(part.tasks),
     )
 
 
@@ -154,9 +208,7 @@ def load_steps(arena: Arena, plan: Plan, part: GpuPlan) -> Rows[StepRow]:
         arena,
         StepRow,
         part.steps,
-        delay_cycles=np.rint(
-            part.steps["delay_ps"] * (plan.machine.compute.clock_mhz / 1e6)
-        ).astype(int),
+        delay_cycles=_cycles(part.steps["delay_ps"], plan),
         store_bytes=stored[first[2::2]] - stored[first[1::2]],
         first_access=np.stack([first[:-1:2], first[1::2], first[2::2]], axis=1),
         first_wait=waits[:-1],

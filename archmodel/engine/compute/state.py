@@ -13,7 +13,7 @@ from archmodel.engine.compute.program import (
     TaskRow,
     WaitRow,
 )
-from archmodel.engine.compute.units import Unit, first_unit, make_units
+from archmodel.engine.compute.units import GRAINS, Unit, first_unit, make_units
 from archmodel.engine.core.batches import Batches
 from archmodel.engine.core.lists import Lists, Queue, make_lists
 from archmodel.engine.core.wheel import Wheel
@@ -50,6 +50,7 @@ class Compute(Struct):
     releases: Rows[I32]
     pools: Rows[PoolState]
     pool_order: Rows[I32]  # by falling priority
+    continuing: Queue  # tasks, each plus one, that inherit their room and may start
     task_lists: Lists
     contexts: Rows[Context]
     context_lists: Lists
@@ -74,7 +75,10 @@ def _load_counters(arena: Arena, plan: Plan, part: GpuPlan, compute: Compute) ->
 
 def _load_program(arena: Arena, plan: Plan, part: GpuPlan, compute: Compute) -> None:
     machine, watching = plan.machine, len(compute.cache.crossbar.dram.logs.data) > 0
-    compute.tasks = program.load_tasks(arena, part)
+    units = compute.units.array
+    first_units = np.array([first_unit(machine, p.kind) + p.first for p in plan.pools], int)
+    own_units = first_units[part.tasks["pool"]]
+    compute.tasks = program.load_tasks(arena, plan, part, units["slots"][own_units])
     compute.steps = program.load_steps(arena, plan, part)
     compute.accesses = program.load_accesses(arena, plan, part, watching=watching)
     compute.waits = program.copy_table(arena, WaitRow, part.waits)
@@ -84,15 +88,19 @@ def _load_program(arena: Arena, plan: Plan, part: GpuPlan, compute: Compute) -> 
     _load_counters(arena, plan, part, compute)
     compute.pools = arena.records(
         PoolState,
-        [(first_unit(machine, p.kind) + p.first, p.units, p.priority) for p in plan.pools],
+        [(first, p.units, p.priority) for first, p in zip(first_units, plan.pools, strict=True)],
     )
     priorities = np.array([pool.priority for pool in plan.pools])
     compute.pool_order = arena.holding(I32, np.argsort(-priorities, kind="stable"))
 
-    kinds = np.array([pool.kind for pool in plan.pools], int)[part.tasks["pool"]]
-    units = compute.units.array
-    slots = int(units["capacity"][units["kind"] != UnitKind.HOST].sum())
-    contexts = min(len(part.tasks), slots + int((kinds == UnitKind.HOST).sum()))
+    smallest = compute.tasks.array["slots"].min(initial=GRAINS)
+    places = int((units["slots"][units["kind"] != UnitKind.HOST] // smallest).sum())
+    on_host = int((units["kind"][own_units] == UnitKind.HOST).sum())
+    # A persistent workgroup runs two tiles at once, and one may outlast the room that it held.
+    workers = int(
+        ((part.tasks["follows"] == NONE) & (compute.tasks.array["successor"] != NONE)).sum()
+    )
+    contexts = min(len(part.tasks), places + on_host + workers)
     compute.contexts = arena.rows(Context, contexts + 1)
     compute.context_lists = make_lists(arena, contexts)
     compute.port_lists = make_lists(arena, 2 * contexts + 1)

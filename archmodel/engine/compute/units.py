@@ -11,6 +11,7 @@ from archmodel.machine.model import Machine
 from archmodel.plan.tables import UnitKind
 
 LOADS, STORES = 0, 1
+GRAINS = 1 << 20  # in a slot, and in a unit's memory, so that tasks of any size can share them
 
 
 class Activity(IntEnum):
@@ -34,8 +35,9 @@ class Port(Struct):
 class Unit(Struct):
     ports: Annotated[Rows[Port], 2]
     kind: int
-    capacity: int  # in slots
+    slots: int  # these three in GRAINS
     used_slots: int
+    used_memory: int  # shared memory and registers
     reserved_in_pass: int
     reserved_priority: int
     packet_bytes: int
@@ -68,11 +70,11 @@ def make_units(arena: Arena, machine: Machine, rank: int) -> Rows[Unit]:
         batch_lines = min(compute.batch_lines, lines)
         return Port(credit_lines=lines, batch_lines=batch_lines, ticks_per_byte=ticks)
 
-    def unit(kind: UnitKind, capacity: int, loads: int, stores: int, ticks: float) -> Unit:
+    def unit(kind: UnitKind, slots: int, loads: int, stores: int, ticks: float) -> Unit:
         return Unit(
             ports=(port(loads, ticks), port(stores, ticks)),
             kind=kind,
-            capacity=capacity,
+            slots=min(slots * GRAINS, NEVER),
             packet_bytes=link.dma_packet_bytes if kind == UnitKind.COPY else link.packet_bytes,
             ticks_per_flop=(1 << TICK_BITS) / (compute.fp16_flops_per_cycle * matrix_speed),
             window_bytes=dma.window,
@@ -99,7 +101,7 @@ def account(unit: Unit, now: int) -> None:
     """Put the time since the last call down to its cause. Call before the cause changes."""
     elapsed = (now << TICK_BITS) - unit.accounted_tick
     computing = min(max(unit.matrix_free_tick - unit.accounted_tick, 0), elapsed)
-    if not unit.tasks:
+    if not (unit.tasks or unit.used_slots):
         cause = Activity.IDLE
     elif unit.communication_waits or not unit.compute_tasks:
         cause = Activity.COMMUNICATION

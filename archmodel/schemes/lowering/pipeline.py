@@ -10,7 +10,6 @@ from archmodel.schemes.footprint import Indices, footprint, occurrence
 from archmodel.schemes.job import Waits
 from archmodel.schemes.pieces import bands_of
 from archmodel.trace.model import LOAD, STORE
-from archmodel.workloads.gemm.tiles import GROUP_ROWS
 
 OWN_SHARD = -1  # the piece of a workgroup that needs nothing from another GPU
 
@@ -83,8 +82,11 @@ class _GemmStream:
 
     def _add(self, piece: int, arrived: Wait | None) -> None:
         if (self.pieces == piece).any():
-            release = self.gpu.host(self.launched, arrived) if arrived else self.launched
-            self.end = self.gpu.host(self.end, self._select(piece).add(release))
+            chosen = self._select(piece)
+            if arrived:
+                chosen.tasks["after_counter"] = self.gpu.host(self.launched, arrived).counter
+                chosen.tasks["after_level"] = 1
+            self.end = self.gpu.host(self.end, chosen.add(self.launched))
 
     def _flush(self) -> None:
         if self.job.machine.cache.flush_after_kernel:
@@ -94,9 +96,9 @@ class _GemmStream:
         """A piece's rows of tiles are walked in groups, as those of a GEMM of its own would be."""
         chosen = np.flatnonzero(self.pieces == piece)
         gemm = self.job.kernel.gemm
-        if gemm and gemm.order == "grouped" and len(chosen) < len(self.pieces):
+        if gemm and gemm.walks_groups and len(chosen) < len(self.pieces):
             _, band = np.unique(self.bands[chosen], return_inverse=True)
-            chosen = chosen[np.lexsort((band, occurrence(band), band // GROUP_ROWS))]
+            chosen = chosen[np.lexsort((band, occurrence(band), band // gemm.group_rows))]
         return self.workgroups.select(chosen)
 
 

@@ -23,7 +23,6 @@ from archmodel.schemes.lowering.address_map import KERNEL, AddressMap, Mechanism
 from archmodel.schemes.lowering.tiling import output_tiling, plain_tiling
 from archmodel.schemes.pieces import bands_of
 from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, LOAD, REDUCE_SCATTER
-from archmodel.workloads.gemm.tiles import GROUP_ROWS
 
 TRACKED_TILE_BYTES = 8 << 10  # of data that no wavefront produces; as a 64 x 64 tile of fp16
 
@@ -146,11 +145,11 @@ def _together(job: Job, chunk_of: Indices, leaves: NDArray[np.bool_]) -> Indices
     """
     chosen = np.flatnonzero(leaves)
     chunk = chunk_of[chosen]
-    if not job.kernel.gemm or job.kernel.gemm.order != "grouped":
+    if not job.kernel.gemm or not job.kernel.gemm.walks_groups:
         return chosen[np.lexsort((chunk, occurrence(chunk)))]
     bands, band = np.unique(np.stack([chunk, bands_of(job)[chosen]]), axis=1, return_inverse=True)
     band = band.ravel()
-    group = occurrence(bands[0]) // max(GROUP_ROWS // len(set(chunk)), 1)
+    group = occurrence(bands[0]) // max(job.kernel.gemm.group_rows // len(set(chunk)), 1)
     return chosen[np.lexsort((band, occurrence(band), group[band]))]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from archmodel.sliced.plans.local import LocalGemms
 from archmodel.sliced.plans.one_sided import uses_op_and_store
 from archmodel.sliced.schedule import Job, Multiply, Schedule, Transfer
+from archmodel.trace.gemm import STREAM_K
 from archmodel.workloads.gemm.tiles import tile_count
 from archmodel.workloads.tables import ceil_div
 
@@ -57,8 +58,11 @@ class _Bound:
         start = ready + compute.launch_ns / 1000
         tiles = tile_count(gemm)
         self.demands["matrix pipes", job.c.rank].append((start, tiles * tile_us / compute.units))
+        waves = (
+            tiles / compute.units if gemm.schedule == STREAM_K else ceil_div(tiles, compute.units)
+        )
         return start + max(
-            ceil_div(tiles, compute.units) * tile_us,
+            waves * tile_us,
             uncached_bytes / (machine.dram.peak_gb_per_s * 1000),
         )
 

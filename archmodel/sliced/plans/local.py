@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from archmodel.machine import Machine
 from archmodel.sliced.schedule import Multiply
-from archmodel.trace.model import DTYPE_BYTES, LOAD, STORE, Gemm, Kernel
-from archmodel.workloads.gemm.kernel import Operands, gemm_kernel
+from archmodel.trace.gemm import Gemm, Operands
+from archmodel.trace.model import DTYPE_BYTES, Kernel
 from archmodel.workloads.gemm.library import choose_tile
 from archmodel.workloads.gemm.tiles import with_tile
+from archmodel.workloads.gemm.workgroups import gemm_kernel
 
 
 class LocalGemms:
@@ -32,11 +31,4 @@ class LocalGemms:
     def kernel(self, job: Multiply) -> Kernel:
         a, b, c = job.a, job.b, job.c
         at = Operands(a.address, b.address, c.address, a.pitch_bytes, b.pitch_bytes, c.pitch_bytes)
-        kernel = gemm_kernel(self.gemm(job), at)
-        if not job.adds:
-            return kernel
-        # C += A x B: each wavefront first loads what it is about to overwrite.
-        loads = kernel.accesses[kernel.accesses["op"] == STORE]
-        loads["op"] = LOAD
-        accesses = np.concatenate([loads, kernel.accesses])
-        return replace(kernel, accesses=accesses[np.argsort(accesses["step"], kind="stable")])
+        return gemm_kernel(replace(self.gemm(job), reads_c=job.adds), at)

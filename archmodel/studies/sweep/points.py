@@ -19,6 +19,7 @@ from archmodel.studies.inputs import find_trace, open_trace
 from archmodel.studies.keys import digest_of, policy_files, variant_key
 from archmodel.studies.sweep.study import OPTIONS, Study
 from archmodel.trace.model import COLLECTIVES, Trace, collective_named
+from archmodel.trace.options import KERNEL_OPTIONS
 from archmodel.units import parse_shape
 from archmodel.workloads.transformer.huggingface import load_transformer
 
@@ -121,7 +122,7 @@ class Points:
         if "model" in options:
             options["model"] = self._resolve("model", options["model"])
         if "trace" in options:
-            is_shaped = bool(options.keys() & {"tile", "dtype"})  # only a list of GEMMs can be
+            is_shaped = bool(options.keys() & KERNEL_OPTIONS)  # only a list of GEMMs can be
             kind = "trace file" if is_shaped else "trace"
             attachments["trace"] = self._resolve(kind, options.pop("trace"))
         if "collective" in options and (digest := self._resolve("program", options["collective"])):

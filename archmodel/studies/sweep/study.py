@@ -13,6 +13,7 @@ from archmodel.errors import InputError, check_version, did_you_mean
 from archmodel.machine.keys import config_keys, field_of, flatten
 from archmodel.schemes import Variant, select_schemes
 from archmodel.schemes.variants import listed_choices, take_options
+from archmodel.trace.options import KERNEL_OPTIONS
 
 STUDY_VERSION = 1
 WORKLOADS = ("trace", "gemm", "model")
@@ -26,8 +27,7 @@ OPTIONS: dict[str, tuple[type, ...]] = {
     "layer": (str,),
     "tokens": (int,),
     "gpus": (int,),
-    "tile": _SHAPE,
-    "dtype": (str,),
+    **{name: _SHAPE if kind is tuple else (kind,) for name, kind in KERNEL_OPTIONS.items()},
     "config": _TEXT,
     "collective": _TEXT,
     "all_gpus": (bool,),
@@ -135,5 +135,7 @@ def _check_workload(keys: set[str]) -> None:
         raise InputError('give one of trace, gemm and model, like trace = "fc2_8way.h5"')
     if "model" in keys and not keys >= {"layer", "gpus"}:
         raise InputError("a model needs layer and gpus")
+    if "batch" in keys and "gemm" not in keys:
+        raise InputError("batch goes only with gemm")
     if "model" not in keys and (stray := sorted(keys & {"layer", "tokens"})):
         raise InputError(f"{stray[0]} goes only with model")

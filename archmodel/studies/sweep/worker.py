@@ -22,6 +22,7 @@ from archmodel.studies.replay import replay
 from archmodel.studies.simulate import Progress
 from archmodel.studies.sweep.points import Attachment, Point, model_version
 from archmodel.trace.model import Trace
+from archmodel.trace.options import KERNEL_OPTIONS
 from archmodel.trace.requests import RequestTrace
 from archmodel.workloads.gemm.kernel import gemm_trace
 from archmodel.workloads.placement import relocated
@@ -85,7 +86,7 @@ def _unpack(attachment: Attachment, folder: Path) -> Path | Trace:
 
 def _replay_of(point: Point, files: Mapping[str, Any]) -> Callable[..., Result]:
     machine, options = point.machine, point.options
-    shaping = {key: options[key] for key in ("gpus", "dtype", "tile") if key in options}
+    shaping = {key: options[key] for key in ("gpus", *KERNEL_OPTIONS) if key in options}
     trace: Trace | RequestTrace
     if "gemm" in options:
         trace = gemm_trace(*options["gemm"], machine=machine, **shaping)

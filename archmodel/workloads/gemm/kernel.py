@@ -1,196 +1,171 @@
-"""The wavefront trace of a tiled GEMM."""
+"""From a GEMM's shape to the kernels that a machine's library launches for it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
+from archmodel.errors import InputError, warn
+from archmodel.machine import Machine
+from archmodel.plan.occupancy import occupancy, workgroups_that_fit
 from archmodel.trace.checks import MAX_GPUS, check_gemm, check_range
-from archmodel.trace.model import DTYPE_BYTES, LOAD, STORE, Extent, Gemm, Kernel, Trace
-from archmodel.workloads.gemm.library import choose_tile
-from archmodel.workloads.gemm.tiles import (
-    PARTIAL_SUM_BYTES,
-    Indices,
-    clusters,
-    tile_count,
-    tile_order,
-    with_tile,
-)
+from archmodel.trace.gemm import Gemm, Operands, shape_text
+from archmodel.trace.model import Extent, Kernel, Trace
+from archmodel.trace.options import UNSTATED, KernelOptions, Problem, takes_kernel_options
+from archmodel.workloads.gemm.library import Launching, choose_kernel
+from archmodel.workloads.gemm.tiles import Runs, runs_of
+from archmodel.workloads.gemm.workgroups import check_size, gemm_kernel, matrices, partial_sums
 from archmodel.workloads.streaming import streaming_kernel
-from archmodel.workloads.tables import KernelTables, ceil_div, check_room, place
+from archmodel.workloads.tables import joined, place
 
-if TYPE_CHECKING:
-    from archmodel.machine import Machine
-
-
-class Operands(NamedTuple):
-    """Where A, B and C start. A pitch is the bytes from one contiguous line (a row, or a column
-    in that layout) to the next; 0 if there is no gap, so that the matrix is one run of bytes."""
-
-    a: int
-    b: int
-    c: int
-    a_pitch: int = 0
-    b_pitch: int = 0
-    c_pitch: int = 0
+_OF_THE_PROBLEM = ("dtype", "out_dtype", "a_layout", "b_layout", "batch", "reads_c")
 
 
+@takes_kernel_options
 def gemm_trace(
     m: int,
     n: int,
     k: int,
     *,
     gpus: int = 1,
-    dtype: str = "fp16",
-    tile: Sequence[int] | None = None,
-    wavefront_tile: Sequence[int] | None = None,
-    a_layout: str = "row",
-    b_layout: str = "column",
-    order: str = "grouped",
-    split_k: int | None = None,
-    batch: int = 1,
-    machine: "Machine | None" = None,
+    kernel: KernelOptions = UNSTATED,
+    machine: Machine | None = None,
     name: str | None = None,
 ) -> Trace:
-    """One GPU's GEMM, K already sliced. Without a `tile`, `machine`'s library chooses one."""
+    """One GPU's GEMM, K already sliced. `machine`'s library chooses what is not stated."""
     check_range("gpus", gpus, 1, MAX_GPUS)
-    gemm = Gemm(m, n, k, dtype, a_layout=a_layout, b_layout=b_layout, order=order, batch=batch)
-    check_gemm(gemm)
-    if tile is None:
-        # A collective follows the workgroups that finish the output, so those must be the GEMM's.
-        gemm = choose_tile(gemm, machine, chunks=gpus, may_split=gpus == 1 and split_k is None)
-    else:
-        gemm = with_tile(gemm, tile)
-    if wavefront_tile is not None:
-        gemm = replace(gemm, wavefront_tile=tuple(wavefront_tile))  # type: ignore[arg-type]
-    if split_k is not None:
-        gemm = replace(gemm, split_k=split_k)
-    return Trace(name or f"gemm {m}x{n}x{k}", gemm_kernels(gemm, chunks=gpus), gpus)
+    kernels = library_kernels(Gemm(m, n, k), machine or Machine(), kernel, chunks=gpus)
+    return Trace(name or f"gemm {m}x{n}x{k}", kernels, gpus)
+
+
+def grouped_gemm(groups: Sequence[int], n: int, k: int, **fields: object) -> Gemm:
+    """One launch for runs of A's rows, of any lengths, that each have a B of their own."""
+    rows = tuple(map(int, groups))
+    return Gemm(sum(rows), n, k, groups=rows, **fields)  # type: ignore[arg-type]
 
 
 def matrix_bytes(gemm: Gemm) -> tuple[int, int, int]:
     """The sizes of A, B and C."""
-    element = gemm.batch * DTYPE_BYTES[gemm.dtype]
-    return gemm.m * gemm.k * element, gemm.k * gemm.n * element, gemm.m * gemm.n * element
+    a, b, c = (matrix.size_bytes for matrix in matrices(gemm, Operands(0, 0, 0)))
+    return a, b, c
 
 
-def gemm_kernels(gemm: Gemm, *, chunks: int = 1, start: int = 0) -> tuple[Kernel, ...]:
-    """The GEMM on matrices placed from `start` on; with split-K, its reduction too."""
-    check_gemm(gemm)
-    sizes = matrix_bytes(gemm)
-    a, b, c, workspace = place(*sizes, 0, start=start)
-    if gemm.split_k == 1:
-        return (gemm_kernel(gemm, Operands(a, b, c), chunks=chunks),)
-    partial_bytes = gemm.batch * gemm.m * gemm.n * PARTIAL_SUM_BYTES
-    partials = [Extent(workspace + i * partial_bytes, partial_bytes) for i in range(gemm.split_k)]
-    output = Extent(c, sizes[2])
-    reduction = streaming_kernel("split-k sum", gemm.batch * gemm.m * gemm.n, partials, [output])
-    return (
-        gemm_kernel(gemm, Operands(a, b, workspace), chunks=chunks),
-        replace(reduction, dtype=gemm.dtype, output=output),
-    )
+def placed(gemm: Gemm, start: int = 0) -> Operands:
+    """A, B, C and split-K's workspace, one after another from `start` on."""
+    a, b, c, workspace = place(*matrix_bytes(gemm), 0, start=start)
+    return Operands(a, b, c, workspace=workspace)
 
 
-def gemm_kernel(gemm: Gemm, at: Operands, *, chunks: int = 1) -> Kernel:
-    """A workgroup for each tile of C: it walks along K, then each wavefront stores its part.
-
-    With split-K, `at.c` receives one fp32 copy of C for each part of K.
-    """
-    check_gemm(gemm)
-    tile_m, tile_n, tile_k = gemm.tile
-    workgroups = tile_count(gemm) * gemm.split_k
-    check_room(workgroups, 4 + len(_wavefront_corners(gemm)))
-    copy, position = np.divmod(np.arange(workgroups), tile_count(gemm) // gemm.batch)
-    part, product = np.divmod(copy, gemm.batch)
-    tile_row, tile_column = tile_order(gemm, chunks)
-    row, column = tile_row[position] * tile_m, tile_column[position] * tile_n
-    height, width = np.minimum(gemm.m - row, tile_m), np.minimum(gemm.n - column, tile_n)
-    member, members = (each[tile_row[position]] for each in clusters(gemm, chunks))
-    own_first, own_end = width * member // members, width * (member + 1) // members
-
-    element = DTYPE_BYTES[gemm.dtype]
-    a = _Operand(at.a, at.a_pitch, gemm.m, gemm.k, element, gemm.a_layout == "row")
-    b = _Operand(at.b, at.b_pitch, gemm.n, gemm.k, element, gemm.b_layout == "column")
-    k_steps = ceil_div(gemm.k, tile_k)
-    first_k = part * k_steps // gemm.split_k * tile_k
-    end_k = np.minimum((part + 1) * k_steps // gemm.split_k * tile_k, gemm.k)
-    whole_steps, rest = np.divmod(end_k - first_k, tile_k)
-
-    tables = KernelTables(workgroups)
-    for k, depth, repeat in ((first_k, tile_k, whole_steps), (end_k - rest, rest, rest > 0)):
-        # The matrix pipe runs over a whole tile; only loads and stores are masked at the edges.
-        tables.step(2 * tile_m * tile_n * tile_k, repeat)
-        a.load(tables, product, row, height, k, depth)
-        b.load(tables, product, column + own_first, own_end - own_first, k, depth)
-    _store_tiles(tables, gemm, at, copy * gemm.m + row, column, height, width)
-
-    a_bytes, _, c_bytes = matrix_bytes(gemm)
-    has_input = a.pitch_bytes == a.line_bytes
-    has_output = gemm.split_k == 1 and at.c_pitch in (0, gemm.n * element)
-    return Kernel(
-        "gemm",
-        *tables.build(),
-        dtype=gemm.dtype,
-        gemm=gemm,
-        input=Extent(at.a, a_bytes) if has_input else None,
-        output=Extent(at.c, c_bytes) if has_output else None,
-    )
-
-
-class _Operand:
-    """A or B, as `lines` lines of K elements: A's rows, or B's columns."""
-
-    def __init__(
-        self, address: int, pitch_bytes: int, lines: int, k: int, element: int, along_k: bool
-    ) -> None:
-        self.address, self.element, self.along_k = address, element, along_k
-        self.line_bytes = (k if along_k else lines) * element
-        self.pitch_bytes = pitch_bytes or self.line_bytes
-        self.size_bytes = (lines if along_k else k) * self.pitch_bytes
-
-    def load(
-        self,
-        tables: KernelTables,
-        product: Indices,
-        first: Indices,
-        lines: Indices,
-        k: Indices,
-        depth: Indices | int,
-    ) -> None:
-        """Load `lines` lines from `first` on, `depth` deep from `k` on, and move along K."""
-        pitch, element = self.pitch_bytes, self.element
-        base = self.address + product * self.size_bytes
-        if self.along_k:
-            address = base + first * pitch + k * element
-            tables.access(LOAD, address, depth * element, lines, pitch, depth * element)
-        else:
-            address = base + k * pitch + first * element
-            tables.access(LOAD, address, lines * element, depth, pitch, depth * pitch)
-
-
-def _store_tiles(
-    tables: KernelTables,
+def library_kernels(
     gemm: Gemm,
-    at: Operands,
-    row: Indices,
-    column: Indices,
-    height: Indices,
-    width: Indices,
-) -> None:
-    element = DTYPE_BYTES[gemm.dtype] if gemm.split_k == 1 else PARTIAL_SUM_BYTES
-    pitch = at.c_pitch or gemm.n * element
-    tables.step()
-    for wavefront, (top, left) in enumerate(_wavefront_corners(gemm)):
-        address = at.c + (row + top) * pitch + (column + left) * element
-        rows = np.minimum(height - top, gemm.wavefront_tile[0])
-        columns = np.minimum(width - left, gemm.wavefront_tile[1])
-        tables.access(STORE, address, columns * element, rows, pitch, wavefront=wavefront)
+    machine: Machine,
+    options: KernelOptions = UNSTATED,
+    *,
+    chunks: int = 1,
+    at: Operands | int = 0,
+) -> tuple[Kernel, ...]:
+    """The GEMM's kernel and, with split-K, its sum. `at` is where the matrices are, or start.
+
+    A collective follows the workgroups that finish the output, so where that is several `chunks`
+    the library does not split K.
+    """
+    stated = {name: value for name, value in options.stated().items() if name in _OF_THE_PROBLEM}
+    gemm = replace(gemm, **stated)
+    if gemm.out_dtype == gemm.dtype:
+        gemm = replace(gemm, out_dtype=None)
+    check_gemm(gemm)
+    at = at if isinstance(at, Operands) else placed(gemm, at)
+    launching = Launching(machine, runs_of(gemm), chunks, machine.compute.units)
+    may_split = chunks == 1 and at.workspace is not None
+    tiled = choose_kernel(gemm, launching, options, may_split=may_split)
+    _warn_if_crowded(tiled, machine)
+    return _kernels(tiled, launching, Problem(gemm, options, at), at)
 
 
-def _wavefront_corners(gemm: Gemm) -> list[tuple[int, int]]:
-    return [
-        (top, left)
-        for top in range(0, gemm.tile[0], gemm.wavefront_tile[0])
-        for left in range(0, gemm.tile[1], gemm.wavefront_tile[1])
-    ]
+def retile(
+    kernel: Kernel,
+    machine: Machine,
+    *,
+    chunks: int = 1,
+    units: int | None = None,
+    rows: Sequence[range] | None = None,
+    allocate: Callable[[int], int] | None = None,
+) -> tuple[Kernel, ...] | None:
+    """What the library would launch for the same operands; None if the kernel keeps its tiles.
+
+    The result stands for all the kernels that have this one's `problem`. It may use `units`
+    compute units, and computes only `rows` of C, which count on through a batch. Its `input` and
+    `output` stay the whole of A and C. The library splits K only if `allocate` is given, which
+    turns a workspace's bytes into its address.
+    """
+    if kernel.problem is None:
+        return None
+    gemm, options, at = kernel.problem
+    _check_rows(rows, gemm.batch * gemm.m)
+    launching = Launching(machine, runs_of(gemm, rows), chunks, units or machine.compute.units)
+    tiled = choose_kernel(gemm, launching, options, may_split=allocate is not None)
+    if tiled.split_k > 1 and allocate and not options.split_k:
+        at = at._replace(workspace=allocate(partial_sums(tiled, 0).size_bytes))
+    first, *others = _kernels(tiled, launching, kernel.problem, at)
+    name = kernel.name if kernel.gemm else first.name
+    return (replace(first, name=name, collective=kernel.collective), *others)
+
+
+def _check_rows(rows: Sequence[range] | None, count: int) -> None:
+    if rows is None:
+        return
+    edges = [0, *(edge for run in rows for edge in (run.start, run.stop)), count]
+    if not any(rows) or edges != sorted(edges) or any(run.step != 1 for run in rows):
+        raise InputError(f"rows must be runs within the GEMM's {count}, in order, not {rows}")
+
+
+def _warn_if_crowded(gemm: Gemm, machine: Machine) -> None:
+    stages, resident = occupancy(gemm, machine.compute)
+    fit = workgroups_that_fit(gemm, machine.compute, stages)
+    if gemm.resident and resident > fit:
+        warn(
+            f"--resident {resident}: a compute unit of {machine.name} has room for only {fit} "
+            f"of the tile {shape_text(gemm.tile)}; {resident} are simulated"
+        )
+
+
+def _kernels(
+    gemm: Gemm, launching: Launching, problem: Problem, at: Operands
+) -> tuple[Kernel, ...]:
+    check_gemm(gemm)
+    check_size(gemm)
+    if gemm.split_k > 1 and at.workspace is None:
+        raise InputError("split-K needs a workspace for its partial sums")
+    kernels = [gemm_kernel(gemm, at, launching.bands(gemm))]
+    if gemm.split_k > 1:
+        kernels.append(_sum_of_parts(gemm, at, launching.runs))
+    return tuple(replace(kernel, problem=problem) for kernel in kernels)
+
+
+def _sum_of_parts(gemm: Gemm, at: Operands, runs: Runs) -> Kernel:
+    assert at.workspace is not None
+    parts, c = partial_sums(gemm, at.workspace), matrices(gemm, at)[2]
+    kernels = []
+    for first, rows in _contiguous(runs, has_gaps=not c.extent):
+        sums = [
+            Extent(
+                parts.address + (part * parts.lines + first) * parts.pitch_bytes,
+                rows * parts.line_bytes,
+            )
+            for part in range(parts.copies)
+        ]
+        own = Extent(c.address + first * c.pitch_bytes, rows * c.line_bytes)
+        reads = [*sums, own] if gemm.reads_c else sums
+        kernels.append(streaming_kernel("split-k sum", rows * gemm.n, reads, [own]))
+    return replace(joined(kernels), dtype=gemm.dtype, output=c.extent)
+
+
+def _contiguous(runs: Runs, has_gaps: bool) -> list[tuple[int, int]]:
+    """The first row and the length of each stretch of C that is one run of bytes."""
+    stretches: list[tuple[int, int]] = []
+    for first, rows in zip(runs.first.tolist(), runs.rows.tolist(), strict=True):
+        if has_gaps:
+            stretches += [(row, 1) for row in range(first, first + rows)]
+        elif stretches and sum(stretches[-1]) == first:
+            stretches[-1] = stretches[-1][0], stretches[-1][1] + rows
+        else:
+            stretches.append((first, rows))
+    return stretches

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from archmodel.trace.model import DTYPE_BYTES, Extent, Gemm, Kernel, Trace
-from archmodel.workloads.gemm.kernel import gemm_kernels
-from archmodel.workloads.gemm.library import choose_tile
+from archmodel.workloads.gemm.kernel import library_kernels
 from archmodel.workloads.streaming import streaming_kernel
 from archmodel.workloads.tables import ceil_div, place
 from archmodel.workloads.transformer.attention import fused_attention
@@ -173,8 +172,7 @@ class Pass:
             yield _operation(name, "sliced-gemm" if gpus > 1 else part, *kernels, gpus=gpus)
 
     def _gemm(self, gemm: Gemm, gpus: int) -> tuple[Kernel, ...]:
-        gemm = choose_tile(gemm, self.machine, chunks=gpus, may_split=gpus == 1)
-        return gemm_kernels(gemm, chunks=gpus)
+        return library_kernels(gemm, self.machine, chunks=gpus)
 
     def _optimizer(self, projection: Projection, batch: int) -> Launch:
         """Adam reads a gradient and its state, and writes the state and the new weight."""

@@ -19,6 +19,7 @@ COLUMNS = {
     "time_us": "time (us)",
     "algorithm_gb_per_s": "algbw (GB/s)",
     "bus_gb_per_s": "busbw (GB/s)",
+    "energy_uj": "energy (uJ)",
 }
 
 
@@ -74,6 +75,7 @@ def command(
 
 
 def _show(result: Result) -> None:
+    from archmodel.results.energy import LEFT_OUT
     from archmodel.units import format_size
 
     summary, settings = result.summary, result.provenance["options"]
@@ -87,6 +89,7 @@ def _show(result: Result) -> None:
     output.print_table(
         summary[list(columns)].rename(columns=columns), formats=formats | {"size": format_size}
     )
+    output.say(f"\n{LEFT_OUT}")
     if "skipped" in result.tables:
         for scheme, reason in result.tables["skipped"].itertuples(index=False):
             output.say(f"skipped {scheme}: {reason}")

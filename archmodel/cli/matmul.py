@@ -76,14 +76,18 @@ def command(as_json: bool, out: Path | None, timeline: Path | None, **arguments:
 
 
 def _show(result: Result) -> None:
+    from archmodel.results.energy import LEFT_OUT
+
     given = result.provenance["options"]
     say(
         f"{'x'.join(map(str, given['gemm']))} {given['dtype']} on {given['gpus']} x "
         f"{result.provenance['config']['name']}: A {given['a']}, B {given['b']}, C {given['c']}"
     )
     formats = {"peak_share": ".1%"}
-    columns = ["scheme", "time_us", "speedup", "peak_share", "link_bytes", "memory_bytes", "method"]
+    columns = ["scheme", "time_us", "speedup", "peak_share", "link_bytes", "memory_bytes"]
+    columns += ["energy_uj", "method"]
     print_table(result.summary[columns].dropna(axis=1, how="all"), "summary", formats)
+    say(LEFT_OUT)
     print_table(result.gpus.drop(columns=["flops", "matrix_bytes"]), "each GPU", formats)
     if "search" in result.tables:
         simulated = int((result.search["status"] == "simulated").sum())

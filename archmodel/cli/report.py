@@ -21,7 +21,7 @@ from archmodel.cli import options
     "figures",
     metavar="NAME",
     multiple=True,
-    help="phases, bandwidth, traffic, queues, tracker, channels or stalls; repeatable.  "
+    help="phases, bandwidth, traffic, queues, tracker, channels, stalls or energy; repeatable.  "
     "[default: all]",
 )
 @click.option(

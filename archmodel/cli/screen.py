@@ -28,7 +28,7 @@ def show_replay(result: Result) -> None:
     say(_workload_line(result.provenance))
     say(_machine_line(result.provenance, planned))
     rows = _plan_rows(result) if planned else _request_rows(result)
-    _print_columns(list(result.summary["scheme"]), list(rows))
+    _print_columns(list(result.summary["scheme"]), [*rows, _energy_row(result)])
     if notes := [*_ideals(result), *_remarks(result.provenance)]:
         say("\n".join(["", *notes]))
 
@@ -121,6 +121,15 @@ def _request_rows(result: Result) -> Iterator[Row]:
     yield "bandwidth (GB/s)", summary["dram_gb_per_s"], ",.1f"
     yield "share of peak bandwidth", summary["dram_peak_share"], ".1%"
     yield "lower bound (us)", result.bounds.set_index("scheme")["bound_us"], time
+
+
+def _energy_row(result: Result) -> Row:
+    energy_uj = result.summary.set_index("scheme")["energy_uj"]
+    return (
+        "energy (uJ), compute units left out",
+        energy_uj,
+        ",.1f" if energy_uj.max() >= 100 else ".3f",
+    )
 
 
 def _ideals(result: Result) -> Iterator[str]:

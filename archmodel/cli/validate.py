@@ -43,7 +43,7 @@ SUMMARY_COLUMNS = {
 
 
 @click.command("validate")
-@click.argument("suites", nargs=-1, metavar="[dram|links|gemm|overlap|paper]...")
+@click.argument("suites", nargs=-1, metavar="[dram|links|gemm|overlap|energy|paper]...")
 @click.option("--quick", is_flag=True, help="Run a small subset of each suite.")
 @click.option("--plot", type=options.FILE, help="Draw the comparisons: .png, .svg or .pdf.")
 @options.output

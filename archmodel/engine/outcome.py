@@ -15,7 +15,7 @@ from archmodel.plan.model import GpuPlan, Plan
 from archmodel.plan.outcome import Columns, GpuOutcome, Outcome
 from archmodel.plan.tables import NONE, Op, UnitKind
 
-_CACHE = ("lookups", "hits", "misses", "merged_misses", "write_backs", "set_stalls")
+_CACHE = ("lookups", "hits", "misses", "merged_misses", "write_backs", "set_stalls", "array_bytes")
 _TRACKER = ("peak_entries", "triggers", "spills", "refills")
 _LINKS = ("peer", "payload_bytes", "wire_bytes", "busy_us")
 _UNITS = tuple(f"{activity.name.lower()}_us" for activity in Activity)
@@ -123,6 +123,7 @@ def _gpu_outcome(plan: Plan, part: GpuPlan, gpu: Gpu, time_us: float) -> GpuOutc
         cache={name: hits if name == "hits" else getattr(cache, name) for name in _CACHE},
         tracker={name: getattr(gpu.tracker, name) for name in _TRACKER},
         links=_links(gpu, machine.compute.clock_mhz),
+        switched_bytes=gpu.network.switched_bytes,
         units=_units(machine, gpu, time_us),
         tasks=_tasks(plan, gpu),
         stages=_stages(machine, gpu, time_us),
@@ -150,6 +151,7 @@ def outcome_of_requests(machine: Machine, dram: Controllers, host_seconds: float
         cache=dict.fromkeys(_CACHE, 0),
         tracker=dict.fromkeys(_TRACKER, 0),
         links=_columns(_LINKS),
+        switched_bytes=0,
         units=_columns(_UNITS),
         tasks=_columns(_TASKS),
         stages=_columns(_STAGES),

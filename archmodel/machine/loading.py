@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,8 +30,11 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in shipped("configs").glob("*.toml"))
 
 
-def config_path(config: PathLike, folder: Path = Path()) -> Path:
-    """The file of a preset, or the file that `config` names, relative to `folder`."""
+def config_path(config: PathLike, folder: Path = Path(), others: Iterable[str] = ()) -> Path:
+    """The file of a preset, or the file that `config` names, relative to `folder`.
+
+    `others` are further names that the user may have meant.
+    """
     name, presets = str(config).strip().lower(), preset_names()
     if name in presets:
         return shipped("configs") / f"{name}.toml"
@@ -39,7 +42,7 @@ def config_path(config: PathLike, folder: Path = Path()) -> Path:
     is_file = os.path.lexists(path) and path.is_file()  # alone, the second fails on a long name
     if path.suffix or path.name != str(config) or is_file:
         return path
-    raise InputError(f"unknown preset {str(config)!r}{did_you_mean(name, presets)}")
+    raise InputError(f"unknown preset {str(config)!r}{did_you_mean(name, [*presets, *others])}")
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:
@@ -82,8 +85,9 @@ def _file_settings(path: Path, heirs: tuple[Path, ...]) -> Iterator[Setting]:
         values[key] = value
     with place(path):
         check_version("config", values.pop("version", CONFIG_VERSION), CONFIG_VERSION)
-    if "base" in values:
-        yield from _file_settings(_base_path(path, values.pop("base")), (*heirs, path))
+    bases = values.pop("base", [])
+    for base in bases if isinstance(bases, list) else [bases]:
+        yield from _file_settings(_base_path(path, base), (*heirs, path))
     yield from (_setting(key, value, path) for key, value in values.items())
 
 
@@ -96,8 +100,12 @@ def _read(path: Path) -> Mapping[str, Any]:
 
 
 def _base_path(path: Path, base: object) -> Path:
+    """A preset, a file, or a kind of memory."""
+    memories = {file.stem: file for file in (shipped("configs") / "memories").glob("*.toml")}
+    if (name := str(base).strip().lower()) in memories and not (path.parent / str(base)).is_file():
+        return memories[name]
     try:
-        found = config_path(str(base), path.parent)
+        found = config_path(str(base), path.parent, memories)
     except InputError as error:
         raise InputError(f"{_line_of(path, 'base')}: base: {error}") from None
     if not found.is_file():

@@ -8,6 +8,7 @@ from archmodel.machine.blas import Blas
 from archmodel.machine.chip import MAX_SECTORS_PER_LINE, Arbiter, Cache, Compute, Dma, Tracker
 from archmodel.machine.collective import Collective
 from archmodel.machine.dram import Dram
+from archmodel.machine.energy import Energy
 from archmodel.machine.matmul import Matmul
 from archmodel.machine.network import Link, Nodes, Switch, Uneven
 from archmodel.machine.schemes import SchemeSections
@@ -28,6 +29,7 @@ class Machine(SchemeSections):
     collective: Collective = Collective()
     blas: Blas = Blas()
     matmul: Matmul = Matmul()
+    energy: Energy = Energy()
 
     def is_symmetric(self, gpus: int) -> bool:
         """Whether every GPU sees the same machine, so that one can stand for all."""

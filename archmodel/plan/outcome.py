@@ -18,7 +18,8 @@ class GpuOutcome:
     channels: Columns
     # Requests whose address lay beyond the capacity, and was folded into it.
     folded_requests: int
-    # lookups, hits, misses, merged_misses, write_backs, set_stalls: all in lines
+    # lookups, hits, misses, merged_misses, write_backs, set_stalls: all in lines. array_bytes:
+    # what accesses, fills and write-backs read or wrote in the array.
     cache: dict[str, int]
     # peak_entries, triggers, spills, refills
     tracker: dict[str, int]
@@ -26,6 +27,8 @@ class GpuOutcome:
     # the data starts, under its destination; wire bytes and time count on every hop, under the
     # next GPU. A multicast, or data for the switch to sum, counts under peer -1.
     links: Columns
+    # Wire bytes that came down from a switch, of the node or between nodes.
+    switched_bytes: int
     # For each compute unit: computing_us, memory_us, communication_us, idle_us
     units: Columns
     # For each task of the plan: released_us, start_us, end_us, unit (within its kind)

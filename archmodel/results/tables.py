@@ -11,6 +11,7 @@ from archmodel.machine import Machine
 from archmodel.plan import GpuPlan, Op, Plan, UnitKind
 from archmodel.plan.outcome import GpuOutcome, Outcome
 from archmodel.results.bounds import bounds_of
+from archmodel.results.energy import energy_uj, total_uj
 from archmodel.trace.model import ALL_GATHER, NO_COLLECTIVE
 
 REFERENCE_SCHEME = "serial"
@@ -63,6 +64,7 @@ def _summary(run: Run) -> dict[str, Any]:
         "wire_bytes": _mean([gpu.links["wire_bytes"].sum() for gpu in gpus]),
         "dram_gb_per_s": gb_per_s,
         "dram_peak_share": gb_per_s / dram.peak_gb_per_s,
+        "energy_uj": total_uj(run.machine, run.outcome),
     }
 
 
@@ -150,6 +152,11 @@ def _timeline(run: Run, gpu: GpuOutcome) -> Columns:
     }
 
 
+def _energy(run: Run, gpu: GpuOutcome) -> Columns:
+    energies_uj = energy_uj(run.machine, run.outcome, gpu)
+    return {"component": np.array(list(energies_uj), object), "energy_uj": [*energies_uj.values()]}
+
+
 def _tracker(run: Run, gpu: GpuOutcome) -> Columns:
     size_bytes = run.machine.tracker.size_bytes if len(_part(run, gpu).tiles) else 0
     return _one_row({"size_bytes": size_bytes, **gpu.tracker, "threshold": gpu.threshold})
@@ -202,6 +209,7 @@ _DRAM_TABLES: _Builders = {
     "dram": lambda run, gpu: gpu.channels,
     "timeline": _timeline,
     "samples": lambda run, gpu: gpu.samples,
+    "energy": _energy,
 }
 _PLAN_TABLES: _Builders = {
     "cache": lambda run, gpu: _one_row(gpu.cache),

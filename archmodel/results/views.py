@@ -23,6 +23,7 @@ _COLUMNS = {
     "stalls": ("", "computing_us memory_us communication_us idle_us"),
     "links": ("", "peer payload_bytes wire_bytes busy_us"),
     "tasks": ("phase source kind", "unit start_us end_us"),
+    "energy": ("component", "energy_uj"),
     "tiles": ("", "workgroup wavefront ready_us"),
 }
 _MAY_BE_MISSING = ("ready_us", "queue_occupancy")  # an untracked tile's; a request trace's
@@ -132,7 +133,10 @@ def _checked(result: "Result", name: str) -> pd.DataFrame:
         table = pd.DataFrame(columns=labels + numbers)
     checked = table[labels].fillna("").astype(str)
     if "buffer_bytes" in table:
-        checked["scheme"] += table["buffer_bytes"].map(_size_labels(result)).fillna("").astype(str)
+        sizes = _size_labels(result)
+        checked["scheme"] += table["buffer_bytes"].map(lambda size: sizes.get(size, "")).astype(str)
+    if "workload" in table and table["workload"].nunique() > 1:
+        checked["scheme"] += " " + table["workload"].fillna("").astype(str)
     for column in numbers:
         try:
             checked[column] = table[column].astype(float)

@@ -11,7 +11,7 @@ from archmodel.results import Result, provenance
 from archmodel.validation import plots, scores
 from archmodel.validation.suite import Comparison, Context, Figure, Finding, Table
 
-SUITES = ("dram", "links", "gemm", "overlap", "paper")  # each is a module here
+SUITES = ("dram", "links", "gemm", "overlap", "energy", "paper")  # each is a module here
 
 
 @guarded("plot")

@@ -110,7 +110,7 @@ def _streams(context: Context) -> Iterator[Comparison]:
     # The benchmark's arrays are gigabytes long, so it sees no launch and no data left in a cache.
     steady = {"compute.launch_ns": 0, "cache.flush_after_kernel": True}
     machines = [load_machine(name, steady) for name in rows["machine"]]
-    traces = [_stream(kernel, size_bytes) for kernel in rows["kernel"]]
+    traces = [stream(kernel, size_bytes) for kernel in rows["kernel"]]
     times_us = _times_us(list(zip(traces, machines, strict=True)), context, "streaming")
     rows = rows.assign(
         ours=[size_bytes * sum(STREAMS[kernel]) for kernel in rows["kernel"]] / times_us / 1000,
@@ -130,7 +130,7 @@ def _streams(context: Context) -> Iterator[Comparison]:
         )
 
 
-def _stream(kernel: str, size_bytes: int) -> Trace:
+def stream(kernel: str, size_bytes: int) -> Trace:
     reads, writes = STREAMS[kernel]
     arrays = [Extent(start, size_bytes) for start in place(*[size_bytes] * (reads + writes))]
     elements = size_bytes // STREAM_ELEMENT_BYTES

@@ -50,7 +50,7 @@ def _linear(burst: Integers, writes: ArrayLike = False) -> Requests:
     return requests
 
 
-def _splitmix64(seed: int, count: int) -> Integers:
+def splitmix64(seed: int, count: int) -> Integers:
     """Steele, Lea and Flood's generator, less its lowest bit. NumPy's may change by version."""
     state = np.arange(1, count + 1, dtype=np.uint64) * 0x9E3779B97F4A7C15 + seed
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
@@ -62,7 +62,7 @@ def _streams(index: Integers, reading: int, writing: int, seed: int) -> Requests
     """Sequential streams take turns, a line each, from random starts in their own shares."""
     streams = reading + writing
     share_lines = BURSTS // streams // LINE_BURSTS
-    starts = np.arange(streams) * share_lines + _splitmix64(seed, streams) % (share_lines // 2)
+    starts = np.arange(streams) * share_lines + splitmix64(seed, streams) % (share_lines // 2)
     turn = index // LINE_BURSTS
     line = starts[turn % streams] + turn // streams
     return _linear(line * LINE_BURSTS + index % LINE_BURSTS, turn % streams >= reading)
@@ -70,9 +70,9 @@ def _streams(index: Integers, reading: int, writing: int, seed: int) -> Requests
 
 def _random(index: Integers, seed: int, write_percent: int = 0) -> Requests:
     """Writes have a half of memory to themselves, so hazard rules play no part."""
-    writes = _splitmix64(seed + 1000, len(index)) % 100 < write_percent
+    writes = splitmix64(seed + 1000, len(index)) % 100 < write_percent
     span = BURSTS // 2 if write_percent else BURSTS
-    return _linear(_splitmix64(seed, len(index)) % span + writes * span, writes)
+    return _linear(splitmix64(seed, len(index)) % span + writes * span, writes)
 
 
 def _gemm_tiles(index: Integers) -> Requests:

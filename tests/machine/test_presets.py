@@ -9,7 +9,7 @@ from archmodel.io.paths import shipped
 CONFIGS = shipped("configs")
 ORIGINS = (
     "assumed|fitted|from the|paper|V100|deviceQuery|gpu-benches|ml-engineering|ROCm|Ramulator|"
-    "NCCL|RCCL|[nr]ccl-tests|tuner|NVLink|NVIDIA|third-party notes"
+    "NCCL|RCCL|[nr]ccl-tests|tuner|NVLink|NVIDIA|Ayna|third-party notes"
 )
 
 

@@ -241,7 +241,7 @@ def test_a_request_trace_has_its_bandwidth_over_time(cli, tiny_config, tiny_mach
     assert moved.to_numpy().tolist() == [[300 * 32, 0], [0, 200 * 32]]
     assert run.samples.time_us.iloc[-1] == run.summary.time_us[0]
     assert run.dram.equals(archmodel.replay("a.trace", config=tiny_config).dram)
-    assert list(draw_all(run)) == ["bandwidth", "traffic", "channels"]
+    assert list(draw_all(run)) == ["bandwidth", "traffic", "channels", "energy"]
 
 
 def test_a_kernel_that_is_no_gemm_is_not_called_one(tiny_config, tmp_path):

@@ -15,6 +15,7 @@ def access_memory(cache: Cache, item: int) -> None:
     batch.pending = 1
     if batch.cached:
         batch.resume_line = 0
+        cache.array_bytes += batch.size_bytes
         look_up(cache, item)
     else:
         bypass_cache(cache.crossbar, batch, item, cache.wheel.now)

@@ -7,7 +7,7 @@ from archmodel.engine.core.batches import Batches, settle
 from archmodel.engine.core.hashing import scatter
 from archmodel.engine.core.lists import Lists, give_back, make_lists, take
 from archmodel.engine.core.wheel import TICK_BITS, Happening, Wheel, schedule
-from archmodel.engine.jit import I32, U8, Arena, Ref, Rows, Struct, inline, kernel
+from archmodel.engine.jit import I32, U8, Arena, Ref, Rows, Struct, count_bits, inline, kernel
 from archmodel.machine.model import Machine
 from archmodel.plan.tables import Op
 
@@ -67,6 +67,7 @@ class Cache(Struct):
     merged_misses: int
     write_backs: int
     set_stalls: int
+    array_bytes: int  # read or written: by accesses, fills and write-backs
 
 
 def _overlapping(mask: int, from_bytes: int, to_bytes: int, line_bytes: int) -> int:
@@ -143,6 +144,7 @@ def _write_back(cache: Cache, slot: int, item: int) -> None:
         item,
         cache.wheel.now,
     )
+    cache.array_bytes += count_bits(line.dirty) << cache.sector_shift
     line.dirty = 0
     cache.dirty_lines -= 1
     cache.write_backs += 1

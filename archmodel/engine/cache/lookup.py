@@ -13,7 +13,7 @@ from archmodel.engine.cache.lines import (
 from archmodel.engine.core.batches import Batch, settle
 from archmodel.engine.core.hashing import scatter
 from archmodel.engine.core.wheel import TICK_BITS, cycle_after
-from archmodel.engine.jit import inline, kernel, prefetch
+from archmodel.engine.jit import count_bits, inline, kernel, prefetch
 from archmodel.plan.tables import Op
 
 
@@ -30,6 +30,7 @@ def _fetch(cache: Cache, slot: int, sectors: int, item: int, cycle: int) -> None
     missing = sectors & ~(line.present | line.arriving)
     if missing:
         cache.misses += 1
+        cache.array_bytes += count_bits(missing) << cache.sector_shift
         line.arriving |= cache.fetched_with[missing] & ~line.present
         bursts, owner = cache.bursts_of[missing], -1 - slot
         line.fills += request_line(

@@ -163,6 +163,7 @@ def arrive(network: Network, item: int) -> bool:
         return True  # the switch holds it, and sends only the sum down
     # Cut through: a free port has passed it on as it came.
     wire = network.wires[port]
+    network.switched_bytes += _wire_bytes(network, wire, batch)
     ticks = _wire_ticks(network, wire, batch)
     wire.free_tick = max(wire.free_tick + ticks, network.wheel.now << TICK_BITS)
     if cycle_after(wire.free_tick) > network.wheel.now and not asks:

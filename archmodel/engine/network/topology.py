@@ -59,6 +59,7 @@ class Network(Struct):
     outbox: Queue
     payload_bytes: int
     wire_bytes: int
+    switched_bytes: int  # wire bytes that came down from a switch
 
 
 class _Path(NamedTuple):

@@ -54,6 +54,12 @@ FIGURES = {
         "Stall causes",
         "How a compute unit spent the run, as the mean over the units.",
     ),
+    "energy": Kind(
+        totals.energy,
+        "Energy",
+        "The commands and bytes of the run, each at its price. The compute units are left out. "
+        "The price of an op-and-store is derived, and not measured.",
+    ),
 }
 
 

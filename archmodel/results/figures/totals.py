@@ -20,6 +20,17 @@ _STALLS = {  # greys, so that no cause looks like a source
     "communication_us": ("communication", Fill("#E8E8E8", "////")),
     "idle_us": ("idle", Fill("#FFFFFF", "")),
 }
+_ENERGIES = {  # DRAM's in blues
+    "dram_read": ("DRAM reads", Fill("#364B9A", "")),
+    "dram_write": ("DRAM writes", Fill("#6EA6CD", "")),
+    "dram_update": ("op-and-store (derived)", Fill("#FFFFFF", "xxxxxx")),
+    "dram_activate": ("activates", Fill("#98CAE1", "//////")),
+    "dram_refresh": ("refresh", Fill("#000000", "")),
+    "dram_background": ("DRAM background", Fill("#D9EEF5", "")),
+    "cache": ("cache", Fill("#FEDA8B", "......")),
+    "links": ("links", Fill("#F6A06B", "\\\\\\\\")),
+}
+_ENERGY_UNITS = {"J": 1e6, "mJ": 1e3, "µJ": 1, "nJ": 1e-3}
 _MIN_SPREAD_PERCENT = 5  # so that an even load looks even
 
 
@@ -42,9 +53,7 @@ def traffic(scene: Scene) -> Figure | None:
     for axes, (op, table) in zip(panels, by_op.items(), strict=True):
         table = table.reindex(index=[view.scheme for view in views], columns=list(fills))
         totals = _stacked_bars(axes, table.fillna(0) / _UNITS[unit], fills)
-        for row, total in enumerate(totals):
-            label = f"{total:,.0f}" if total >= 100 else f"{total:.3g}"
-            axes.annotate(label, (total, row), (3, 0), textcoords="offset points", va="center")
+        _label_ends(axes, totals)
         axes.set(xlabel=f"{op.capitalize()}s ({unit})", xlim=(0, 1.25 * largest / _UNITS[unit]))
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     _name_rows(panels[0], views)
@@ -61,6 +70,26 @@ def stalls(scene: Scene) -> Figure | None:
     axes = figure.subplots()
     totals = _stacked_bars(axes, times_us.set_axis(list(fills), axis=1), fills)
     axes.set(xlabel=TIME_LABEL, xlim=(0, 1.02 * totals.max() or 1))
+    _name_rows(axes, views)
+    figure.add_legend(fills)
+    return figure
+
+
+def energy(scene: Scene) -> Figure | None:
+    views = scene.having("energy")
+    table = pd.DataFrame(view["energy"].groupby("component")["energy_uj"].sum() for view in views)
+    shown = [name for name in _ENERGIES if name in table and table[name].any()]
+    if not shown:
+        return None
+    table, fills = table[shown].fillna(0), dict(map(_ENERGIES.__getitem__, shown))
+    largest = table.sum(axis=1).max()
+    unit = next((name for name, size in _ENERGY_UNITS.items() if largest >= 2 * size), "nJ")
+    figure = new_figure(1.25 + 0.28 * len(views))
+    axes = figure.subplots()
+    totals = _stacked_bars(axes, table.set_axis(list(fills), axis=1) / _ENERGY_UNITS[unit], fills)
+    _label_ends(axes, totals)
+    axes.set_xlabel(f"Energy of one GPU, without its compute units ({unit})")
+    axes.set_xlim(0, 1.1 * totals.max())
     _name_rows(axes, views)
     figure.add_legend(fills)
     return figure
@@ -113,6 +142,12 @@ def _stacked_bars(axes: Axes, table: pd.DataFrame, fills: dict[str, Fill]) -> np
     axes.grid(axis="x")
     axes.tick_params(axis="y", length=0)
     return left
+
+
+def _label_ends(axes: Axes, totals: np.ndarray) -> None:
+    for row, total in enumerate(totals):
+        label = f"{total:,.0f}" if total >= 100 else f"{total:#.3g}" if total else "0"
+        axes.annotate(label, (total, row), (3, 0), textcoords="offset points", va="center")
 
 
 def _name_rows(axes: Axes, views: Sequence[RunView]) -> None:

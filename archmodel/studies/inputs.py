@@ -126,7 +126,8 @@ def _gemms(path: PathLike, machine: Machine, gpus: int, options: KernelOptions) 
         with place(listed.place):
             if listed.collective not in (None, NO_COLLECTIVE) and gpus == 1:
                 raise InputError(f"its {listed.collective} needs at least two GPUs; give --gpus")
-            own = replace(options, dtype=listed.dtype or options.dtype, batch=listed.batch)
+            own = KernelOptions(**(listed.kernel or {}) | options.stated())
+            own = replace(own, dtype=listed.dtype or options.dtype, batch=listed.batch)
             gemm = Gemm(*listed.shape)
             first, *others = library_kernels(gemm, machine, own, chunks=gpus, at=start)
             rows += sum(len(kernel.accesses) for kernel in (first, *others))

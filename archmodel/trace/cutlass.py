@@ -5,6 +5,8 @@ from typing import Any
 
 from archmodel.errors import InputError, warn
 from archmodel.io.csv_table import Row, column_name
+from archmodel.trace.checks import MAX_STAGES
+from archmodel.trace.gemm import STREAM_K
 
 COLUMNS = ("provider", "operation")
 
@@ -59,6 +61,11 @@ def kernel_of(row: Row, remarks: set[str]) -> dict[str, Any]:
             "stages": _sizes(row, "stages"),
             "cluster": _sizes(row, "cluster_m", "cluster_n"),
         }
+        if (options["stages"] or 0) > MAX_STAGES:
+            remarks.add(f"a kernel with more than {MAX_STAGES} stages runs with {MAX_STAGES}")
+            options["stages"] = MAX_STAGES
+        if "stream_k" in row.cells["operation"] and options["split_k"] in (None, 1):
+            options["schedule"] = STREAM_K
     return {name: value for name, value in options.items() if value is not None}
 
 

@@ -49,9 +49,12 @@ def read_result(path):
 REQUESTS = ["dramsim3.trace", "ramulator.trace", "ramulator-cpu.trace", "ramulator2.trace"]
 TRACES = [*REQUESTS, "dramsys.stl", "kernel-1.traceg", "kernelslist.g"]
 TABLES = ["gemms.csv", "convolutions.csv", "times.csv"]
+TIMED_CASES = ["nccl-split-row-a.log", "rccl-csv-a.csv", "tests-json-a.json"]
+HOPPER_CASES = ["traceg-tma-a.traceg", "traceg-cluster-lines-a.traceg"]
 TEXT_READERS = {
-    **dict.fromkeys([*TRACES, "gemms.csv", "convolutions.csv"], read_trace),
-    **dict.fromkeys(["times.csv", "all_reduce.log"], read_measurements),
+    **dict.fromkeys([*TRACES, "gemms.csv", "convolutions.csv", "cutlass.gemm.csv"], read_trace),
+    **dict.fromkeys(["times.csv", "all_reduce.log", *TIMED_CASES], read_measurements),
+    **dict.fromkeys(HOPPER_CASES, read_trace),
     **dict.fromkeys(["machine.toml", "hbm.ini"], read_machine),
     "study.toml": lambda path: parse_study(read_toml(path), Path()),
     "config.json": lambda path: replace(load_transformer(path), name=""),
@@ -67,6 +70,8 @@ READERS = TEXT_READERS | BINARY_READERS
 def originals(tmp_path_factory, tiny_config):
     """The folder of small files, and those that archmodel itself writes."""
     folder = Path(shutil.copytree(FILES, tmp_path_factory.mktemp("formats") / "files"))
+    for name in (*TIMED_CASES, *HOPPER_CASES):
+        shutil.copy(FILES.with_name("cases") / name, folder)
     save_trace(open_trace(folder / "gemms.csv", MACHINE), folder / "trace.h5")
     save_trace(open_trace(folder / "dramsys.stl", MACHINE), folder / "requests.h5")
     run = archmodel.replay(gemm="128x128x32", gpus=2, config=tiny_config, schemes="t3")

@@ -242,3 +242,25 @@ def test_an_mma_takes_the_time_of_its_type(read, opcode, capability, fp16_flops)
     kernel = read(traceg([f"00 ffffffff 1 R1 {opcode} 0 0"], header=header))
     compute = archmodel.load_machine({80: "a100", 90: "h100"}[capability]).compute
     assert kernel.steps["flops"][0] / compute.rate(kernel.dtype) == fp16_flops
+
+
+@pytest.mark.parametrize(
+    ("ranks", "clusters", "order"),
+    [("0011", [0, 0, 1, 1], [0, 2, 1, 3]), ("0000", None, [0, 1, 2, 3])],
+)
+def test_the_blocks_of_a_cluster_are_launched_together(
+    read, tmp_path, tiny_machine, ranks, clusters, order
+):
+    text = "-kernel name = k\n-accelsim tracer version = 3\n"
+    for block, rank in enumerate(ranks):
+        lines = [f"00 00000001 1 R1 LDG.E 1 R1 4 0 {block * 32:#x}"] * (block + 1)
+        text += f"#BEGIN_TB\nthread block = {block % 2},{block // 2},0\n"
+        text += f"cluster id = {block % 2},0,0\ncluster rank = {rank}\n"
+        text += "\n".join(["warp = 0", f"insts = {len(lines)}", *lines, "#END_TB\n"])
+    kernel = read(text)
+    assert (None if kernel.clusters is None else kernel.clusters.tolist()) == clusters
+    owners = kernel.steps["workgroup"][kernel.accesses["step"]].tolist()
+    assert list(zip(owners, sectors(kernel), strict=True)) == [
+        (workgroup, block) for workgroup, block in enumerate(order) for _ in range(block + 1)
+    ]
+    assert archmodel.replay(tmp_path / "k.traceg", config=tiny_machine).summary.time_us[0] > 0

@@ -123,3 +123,41 @@ def test_cases(read, name, expected, warning):
 )
 def test_a_second_stride_and_short_headings(read, text):
     assert shapes(read(text)) == [(7 * 4, 4, 9)]
+
+
+PROFILED = (Path(__file__).parents[1] / "support" / "files" / "cutlass.gemm.csv").read_text()
+
+
+@pytest.mark.filterwarnings("error")
+def test_each_row_of_the_cutlass_profiler_is_its_own_kernel(read):
+    first, second = (kernel.gemm for kernel in read(PROFILED).kernels if kernel.gemm)
+    assert (
+        first.describe()
+        == "256x128x64 bf16, 2 products, C in fp32, tile 128x64x32, 3 stages, cluster 2x1"
+    )
+    assert (second.dtype, second.a_layout, second.b_layout) == ("fp8", "column", "row")
+    assert (second.split_k, second.reads_c, second.batch) == (2, True, 1)
+    assert read(PROFILED, tile=(32, 32, 32)).kernels[0].gemm.tile == (32, 32, 32)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "warning"),
+    [
+        ("second,passed,success", "second,not_supported,error_not_supported", "did not run"),
+        ("fe4m3:column,fe5m2", "s8:column,s8", "s8 runs as fp8"),
+        ("bf16:column", "s4:column", "B's type s4 runs as A's"),
+        ("1,CUTLASS", "1,cuBLAS", "the library picks one"),
+    ],
+)
+def test_what_a_profiled_row_loses_is_said(read, old, new, warning):
+    with pytest.warns(ArchmodelWarning, match=warning):
+        assert shapes(read(PROFILED.replace(old, new)))[0] == (256, 128, 64)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [("CUTLASS,gemm", "CUTLASS,spgemm", "not a dense GEMM"), ("bf16:row", "cf32:row", "'cf32'")],
+)
+def test_a_profiled_kernel_that_is_not_modelled_is_refused(read, old, new, cause):
+    with pytest.raises(InputError, match=f"line 2: .*{cause}"):
+        read(PROFILED.replace(old, new))

@@ -10,9 +10,10 @@ from typing import NoReturn
 import numpy as np
 
 from archmodel import limits
-from archmodel.errors import InputError, warn
+from archmodel.errors import InputError, place, warn
 from archmodel.io.paths import PathLike
 from archmodel.io.text import read_lines
+from archmodel.trace.accelsim.clusters import clustered
 from archmodel.trace.accelsim.instructions import BULK_COPIES, Dialect, Instruction, parse
 from archmodel.trace.accelsim.matrix import RATES
 from archmodel.trace.accelsim.steps import Step, Warp, merged
@@ -51,6 +52,8 @@ class _Reader:
         self._lines = self._content()
         self._number, self._line = 0, ""  # the line at hand; empty at the end of the file
         self._unsimulated = Counter[str]()
+        self._cluster_ids: list[object] = []
+        self._has_clusters = False  # a plain launch has the lines too, with every rank 0
         self._tail_words: int | None = None
         self._advance()
         self._header = self._read_header()
@@ -80,7 +83,9 @@ class _Reader:
         name = self._header.get("kernel name", (0, "kernel"))[1]
         table = np.frombuffer(steps, STEP)
         dtype, table["flops"] = self._in_one_type(flops)
-        return Kernel(name, table, np.frombuffer(accesses, ACCESS), dtype)
+        kernel = Kernel(name, table, np.frombuffer(accesses, ACCESS), dtype)
+        with place(self.path):
+            return clustered(kernel, self._cluster_ids) if self._has_clusters else kernel
 
     def _in_one_type(self, flops: Sequence[Counter[str]]) -> tuple[str, list[int]]:
         """The kernel's type, and each step's FLOPs in it that would take as long as its own."""
@@ -127,8 +132,12 @@ class _Reader:
     def _read_block(self) -> list[Step]:
         self._expect("#begin_tb", "#BEGIN_TB")
         self._expect(r"thread\s+block\s*=\s*\d+\s*,\s*\d+\s*,\s*\d+", "thread block = X,Y,Z")
-        while _CLUSTER_LINE.fullmatch(self._line):
+        cluster: dict[str, tuple[int, ...]] = {}
+        while found := _CLUSTER_LINE.fullmatch(self._line):
+            cluster[found[1].lower()] = tuple(map(int, found[2].split(",")))
             self._advance()
+        self._cluster_ids.append(cluster.get("id", self.counts["blocks"]))
+        self._has_clusters |= any((*cluster.get("rank", ()), *cluster.get("cta", ())))
         warps = []
         while self._line.lower() != "#end_tb":
             number = self._number

@@ -1,7 +1,8 @@
 """Keep compiled entry points on disk.
 
 Numba's own cache misses an edit to a callee in another file, and trusts what it reads. So ours is
-keyed by all the engine's sources, and checked against a digest before it is loaded.
+keyed by the contents of all the engine's sources, wherever they lie and however old they are, and
+is checked against a digest before it is loaded.
 """
 
 import functools
@@ -16,6 +17,7 @@ from typing import Any, cast
 
 import numba
 from filelock import FileLock
+from numba.core import caching
 from numba.core.compiler_lock import global_compiler_lock
 
 from archmodel.errors import warn
@@ -37,8 +39,29 @@ def _digest(paths: Iterable[Path], salt: str = "") -> str:
 # Taken at import, so that an edit during a run cannot file old code under the new key.
 _SOURCES = _digest(
     [*(_PACKAGE / "engine").rglob("*.py"), _PACKAGE / "plan" / "tables.py"],
-    f"{numba.__version__} {numba.config.BOUNDSCHECK} {_PACKAGE}",
+    f"{numba.__version__} {numba.config.BOUNDSCHECK}",
 )
+
+
+def _cache_in(folder: Path, function: Callable[..., Any]) -> Any:
+    class Locator(caching.UserProvidedCacheLocator):
+        @classmethod
+        def from_function(cls, py_func: Any, py_file: str) -> Any:
+            return cls(py_func, py_file)
+
+        def get_cache_path(self) -> str:
+            return str(folder)
+
+        def get_source_stamp(self) -> str:
+            return _SOURCES
+
+    class Storage(caching.CompileResultCacheImpl):
+        _locator_classes = (Locator,)
+
+    class Cache(caching.FunctionCache):
+        _impl_class = Storage
+
+    return Cache(function)
 
 
 def _remove_unused(root: Path) -> None:
@@ -56,12 +79,8 @@ def _load_or_compile_in(folder: Path, dispatcher: Any, signature: Any) -> Any:
         if not (record.exists() and record.read_bytes() == _digest(files()).encode()):
             for path in list(files()):
                 path.unlink()
-        record.touch()  # fails on a read-only folder, where Numba would pick another itself
-        usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-        try:
-            dispatcher.enable_caching()
-        finally:
-            numba.config.CACHE_DIR = usual
+        record.touch()  # marks it as used
+        dispatcher._cache = _cache_in(folder, dispatcher.py_func)
         # The public way to load first imports all that Numba can compile, for half a second.
         with global_compiler_lock:
             result = dispatcher._cache._load_overload(signature, dispatcher.targetctx)

@@ -84,6 +84,7 @@ def _show(result: Result) -> None:
     engine = "compute units" if settings["engine"] == "sm" else "copy engines"
     machine = result.provenance["config"]["name"]
     output.say(f"{settings['collective']} on {settings['gpus']} GPUs of {machine}, by {engine}")
+    output.say(output.costs_line(result.provenance["config"]))
     columns = COLUMNS | ({"place": "place"} if summary["place"].max() > 1 else {})
     formats: dict[str, output.Format] = dict.fromkeys(list(COLUMNS.values())[3:], ",.2f")
     output.print_table(

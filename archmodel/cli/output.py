@@ -71,6 +71,14 @@ def note(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
+def costs_line(config: Mapping[str, Any]) -> str:
+    """How far to trust a run: which of the machine's costs are fitted, inherited or assumed."""
+    groups: dict[str, list[str]] = {}
+    for group, origin in config["costs"].items():
+        groups.setdefault(origin, []).append("GEMMs" if group == "gemms" else group)
+    return "costs: " + "; ".join(f"{', '.join(own)} {origin}" for origin, own in groups.items())
+
+
 def print_table(
     frame: pd.DataFrame, title: str | None = None, formats: Mapping[str, Format] | None = None
 ) -> None:

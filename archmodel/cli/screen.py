@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from archmodel.cli.output import Format, format_cell, say
+from archmodel.cli.output import Format, costs_line, format_cell, say
 from archmodel.results import Result
 from archmodel.results.tables import OPS, REFERENCE_SCHEME
 from archmodel.units import format_size
@@ -27,6 +27,8 @@ def show_replay(result: Result) -> None:
     planned = "tasks" in result.tables
     say(_workload_line(result.provenance))
     say(_machine_line(result.provenance, planned))
+    if planned:
+        say(costs_line(result.provenance["config"]))
     rows = _plan_rows(result) if planned else _request_rows(result)
     _print_columns(list(result.summary["scheme"]), [*rows, _energy_row(result)])
     if notes := [*_ideals(result), *_remarks(result.provenance)]:

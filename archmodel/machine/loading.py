@@ -4,6 +4,9 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain, groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +16,7 @@ from archmodel import limits
 from archmodel.errors import InputError, check_version, did_you_mean, place
 from archmodel.io.paths import PathLike, plain_suffix, shipped
 from archmodel.io.text import read_text
+from archmodel.machine.costs import FITTED, Costs, after_changes
 from archmodel.machine.keys import POLICY_KEYS, config_keys, field_of, flatten, nested, normalise
 from archmodel.machine.model import Machine
 
@@ -66,18 +70,41 @@ def load_machine(
         settings = list(_file_settings(path, ()))
         if not any(setting.key == "name" and setting.origin == path for setting in settings):
             settings.append(Setting("name", path.stem, path))
+    stated = len(settings)
     settings += (_setting(key, value, None) for key, value in flatten(overrides or {}))
     try:
-        return Machine.model_validate(nested((key, value) for key, value, _ in settings))
+        machine = _validated(settings)
     except ValidationError as error:
         raise InputError(_explain(error, settings)) from None
+    layers = [list(layer) for _, layer in groupby(settings[:stated], attrgetter("origin"))]
+    return _with_inherited_costs(machine, [*layers, settings[stated:]])
+
+
+def _validated(settings: Iterable[Setting]) -> Machine:
+    return Machine.model_validate(nested((key, value) for key, value, _ in settings))
+
+
+def _with_inherited_costs(machine: Machine, layers: list[list[Setting]]) -> Machine:
+    """`layers` are the settings of each file, and then the overrides."""
+    origins = machine.costs.model_dump()
+    for group, origin in origins.items():
+        if origin.startswith(FITTED):
+            last = max(
+                i for i, own in enumerate(layers) if any(s.key == f"costs.{group}" for s in own)
+            )
+            later = {s.key for layer in layers[last + 1 :] for s in layer}
+            with suppress(ValidationError):  # then the later keys were needed, and so changed it
+                fitted = _validated(chain(*layers[: last + 1])) if later else machine
+                later = {k for k in later if attrgetter(k)(fitted) != attrgetter(k)(machine)}
+            origins[group] = after_changes(origin, group, later)
+    return machine.model_copy(update={"costs": Costs(**origins)})
 
 
 def _file_settings(path: Path, heirs: tuple[Path, ...]) -> Iterator[Setting]:
     """Those of its bases first, so that later ones win. `heirs` are the files that led here."""
     if any(path.resolve() == heir.resolve() for heir in heirs):
-        chain = " -> ".join(file.name for file in (*heirs, path))
-        raise InputError(f"{heirs[0]}: base leads in a circle: {chain}")
+        circle = " -> ".join(file.name for file in (*heirs, path))
+        raise InputError(f"{heirs[0]}: base leads in a circle: {circle}")
     values: dict[str, Any] = {}
     for key, value in flatten(_read(path)):
         if key in values:

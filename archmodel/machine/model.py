@@ -7,8 +7,10 @@ from pydantic import model_validator
 from archmodel.machine.blas import Blas
 from archmodel.machine.chip import MAX_SECTORS_PER_LINE, Arbiter, Cache, Compute, Dma, Tracker
 from archmodel.machine.collective import Collective
+from archmodel.machine.costs import Costs
 from archmodel.machine.dram import Dram
 from archmodel.machine.energy import Energy
+from archmodel.machine.host import Host
 from archmodel.machine.matmul import Matmul
 from archmodel.machine.network import Link, Nodes, Switch, Uneven
 from archmodel.machine.schemes import SchemeSections
@@ -30,6 +32,8 @@ class Machine(SchemeSections):
     blas: Blas = Blas()
     matmul: Matmul = Matmul()
     energy: Energy = Energy()
+    host: Host = Host()
+    costs: Costs = Costs()
 
     def is_symmetric(self, gpus: int) -> bool:
         """Whether every GPU sees the same machine, so that one can stand for all."""

@@ -29,6 +29,7 @@ from archmodel.studies.simulate import (
     result_of,
     run_requests,
 )
+from archmodel.studies.trust import warn_if_inherited_costs_limit
 from archmodel.trace.model import (
     ALL_GATHER,
     ALL_REDUCE,
@@ -111,6 +112,7 @@ def replay(
     }
     plug_ins = plug_in_digests(machine, variants)
     (runs, skipped), reference = _run(requests, bool(collectives), run)
+    warn_if_inherited_costs_limit([reference])
     names = [each if isinstance(each, str) else each.name for each in collectives]
     options = {
         "schemes": list(runs),

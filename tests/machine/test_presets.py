@@ -19,6 +19,8 @@ ORIGINS = (
 def test_each_value_has_a_source_or_is_marked_assumed_or_fitted(name):
     unmarked = []
     for block in (CONFIGS / name).read_text().split("\n\n"):
+        if block.startswith("[costs]"):  # it states origins itself
+            continue
         if re.match(r"# Ramulator.*\n\[dram\.timing\]", block):  # one source for the whole table
             continue
         for key, rest in re.findall(r"^(\w+) = (.*)", block, re.MULTILINE):

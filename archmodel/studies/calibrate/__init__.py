@@ -15,6 +15,7 @@ from archmodel.io.guard import guarded
 from archmodel.io.output import atomic_text, check_writable
 from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine, preset_names
+from archmodel.machine.costs import FITTED
 from archmodel.machine.keys import field_of, flatten, nested
 from archmodel.machine.loading import CONFIG_VERSION, config_path
 from archmodel.results import Result, provenance
@@ -195,6 +196,7 @@ def _write_config(
     values = dict(flatten(machine.model_dump()))
     written = nested((key, "none" if values[key] is None else values[key]) for key in keys)
     document = {"version": CONFIG_VERSION, "base": base} | written
+    document["costs"] = {"collectives": FITTED + output.stem}
     with atomic_text(output) as file:
         file.write("# Fitted by `archmodel calibrate`.\n")
         file.writelines(f"# Warning: {doubt}.\n" for doubt in doubts)

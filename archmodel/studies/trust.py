@@ -1,0 +1,65 @@
+"""Say how far a run can be trusted on this machine."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from archmodel.errors import warn
+from archmodel.machine import Machine
+from archmodel.machine.costs import INHERITED
+from archmodel.plan import TrafficClass, UnitKind
+from archmodel.results.bounds import bounds_of
+from archmodel.results.tables import Run
+
+# On the machines that they were fitted on, large collectives and long GEMMs stay above this share
+# of the links' rate and of the clock.
+LEAST_SHARE = 0.7
+
+
+def warn_if_inherited_costs_limit(runs: Iterable[Run]) -> None:
+    """A changed machine can seem to gain nothing, only because an old fit holds it back."""
+    messages = (each for run in runs for each in (_slow_clock(run.machine), _idle_links(run)))
+    for message in dict(filter(None, messages)).values():
+        warn(message)
+
+
+def _slow_clock(machine: Machine) -> tuple[str, str] | None:
+    compute, origin = machine.compute, machine.costs.gemms
+    if (
+        not origin.startswith(INHERITED)
+        or compute.matrix_clock_mhz >= LEAST_SHARE * compute.clock_mhz
+    ):
+        return None
+    return "clock", (
+        f"GEMMs run at compute.sustained_clock_mhz = {compute.matrix_clock_mhz:g}, not at the "
+        f"clock of {compute.clock_mhz:g} MHz, and the costs of GEMMs are {origin}"
+    )
+
+
+def _idle_links(run: Run) -> tuple[str, str] | None:
+    """Judged on the library's own kernels, where they have the GPU to themselves."""
+    machine, plan, origin = run.machine, run.plan, run.machine.costs.collectives
+    if not (plan and origin.startswith(INHERITED)):
+        return None
+    tasks, times = plan.parts[0].tasks, run.outcome.gpus[0].tasks
+    kinds = np.array([pool.kind for pool in plan.pools])[tasks["pool"]]
+    blocks = (kinds == UnitKind.COMPUTE) & (tasks["traffic_class"] == TrafficClass.COMMUNICATION)
+    busy_us = sum(
+        np.ptp([*times["start_us"][own], *times["end_us"][own]])
+        for own in (
+            blocks & (tasks["stage"] == stage) for stage in np.unique(tasks["stage"][blocks])
+        )
+    )
+    # What a ring's hops take in latency alone is the link's doing.
+    hops_us = (
+        2 * plan.gpus * machine.link.latency_ns / 1000 * len(np.unique(tasks["stage"][blocks]))
+    )
+    wire_us = bounds_of(*run[:3])["link_us"]
+    if wire_us + hops_us >= LEAST_SHARE * busy_us:
+        return None
+    return "links", (
+        f"the collective fills only {wire_us / busy_us:.0%} of the links' "
+        f"{machine.link.gb_per_s:g} GB/s. What limits it is its costs, which are {origin}, so "
+        "faster links will not show: set the keys of [collective] and [switch] for this machine, "
+        "or use `archmodel calibrate`"
+    )

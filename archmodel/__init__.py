@@ -10,6 +10,7 @@ _PUBLIC = {
     "calibrate": "studies.calibrate",
     "check": "studies.check",
     "collective": "studies.collective",
+    "compare": "studies.compare",
     "compile": "studies.compile",
     "info": "studies.info",
     "make_trace": "studies.trace",

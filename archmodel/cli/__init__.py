@@ -22,6 +22,7 @@ COMMANDS = {
     "trace": "Make a trace from a GEMM, a transformer or another tool's file.",
     "info": "Describe a trace, result, machine or collective program.",
     "check": "Run baselines again and compare the numbers.",
+    "compare": "Say what changed between two saved results, and what that moved.",
     "collective": "Time a collective alone.",
     "compile": "Compile a collective program to MSCCL XML.",
     "matmul": "Simulate a distributed matmul.",

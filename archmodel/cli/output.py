@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -80,9 +80,15 @@ def costs_line(config: Mapping[str, Any]) -> str:
 
 
 def print_table(
-    frame: pd.DataFrame, title: str | None = None, formats: Mapping[str, Format] | None = None
+    frame: pd.DataFrame,
+    title: str | None = None,
+    formats: Mapping[str, Format] | None = None,
+    right: Container[str] = (),
 ) -> None:
-    """Numbers to the right, sizes in binary units. `formats` gives a column its own."""
+    """Numbers to the right, sizes in binary units. `formats` gives a column its own.
+
+    `right` names columns of numbers that are text already.
+    """
     from pandas.api.types import is_numeric_dtype
     from rich import box
     from rich.console import Console
@@ -90,7 +96,8 @@ def print_table(
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name, column in frame.items():
-        table.add_column(str(name), justify="right" if is_numeric_dtype(column) else "left")
+        is_number = is_numeric_dtype(column) or name in right
+        table.add_column(str(name), justify="right" if is_number else "left")
     styles = [(formats or {}).get(name) or _default_format(str(name)) for name in frame.columns]
     for row in frame.astype(object).where(frame.notna(), None).itertuples(index=False):
         table.add_row(*map(format_cell, row, styles))

@@ -20,7 +20,7 @@ EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
 COMMANDS = {
     "replay": "Simulate a trace or a GEMM, with schemes side by side.",
     "trace": "Make a trace from a GEMM, a transformer or another tool's file.",
-    "info": "Describe a trace, result, machine or collective program.",
+    "info": "Describe a trace, result, machine, model or program.",
     "check": "Run baselines again and compare the numbers.",
     "compare": "Say what changed between two saved results, and what that moved.",
     "collective": "Time a collective alone.",

@@ -25,10 +25,11 @@ if TYPE_CHECKING:
 def command(
     subject: str | None, config: str | None, as_json: bool, out: Path | None, **arguments: Any
 ) -> None:
-    """Describe a trace, result, baseline, machine or collective program.
+    """Describe a trace, result, baseline, machine, model or collective program.
 
     \b
       archmodel info fc2_8way.h5
+      archmodel info config.json
       archmodel info h100 --set dram.channels=64
     """
     from archmodel.machine import preset_names

@@ -12,6 +12,8 @@ from archmodel.cli.output import emit, print_table, say
 from archmodel.cli.progress import progress_bar
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from archmodel.results import Result
 
 _TITLES = {"training": "A training step", "prompt": "A prompt"}
@@ -63,6 +65,17 @@ def _show(result: Result) -> None:
         parts = list(own["part"].unique())
         shares = own.pivot(index="scheme", columns="part", values="share")[parts].fillna(0)
         table = summary[["scheme", "time_us", "speedup"]].join(shares, on="scheme")
-        print_table(table, _TITLES[workload], dict.fromkeys(parts, ".1%"))
+        _show_chains(result.chains[result.chains["workload"] == workload], _TITLES[workload])
+        print_table(table, f"{_TITLES[workload]}: the totals", dict.fromkeys(parts, ".1%"))
     for scheme, reason in facts["skipped"].items():
         say(f"skipped {scheme}: {reason}")
+
+
+def _show_chains(chains: pd.DataFrame, title: str) -> None:
+    counts = chains.drop_duplicates("chain")[["chain", "kernels", "collectives", "repeats"]]
+    times = chains.pivot(index="chain", columns="scheme", values="time_us")
+    times = times[chains["scheme"].unique()].add_suffix(" (us)")
+    print_table(
+        counts.join(times, on="chain"),
+        f"{title}: each chain is simulated once, and multiplied by its repeats",
+    )

@@ -1,4 +1,4 @@
-"""`archmodel info`: what a trace, a result, a machine or a collective program holds."""
+"""`archmodel info`: what a trace, a result, a machine, a model or a collective program holds."""
 
 import os
 from collections.abc import Mapping
@@ -19,9 +19,12 @@ from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.results import Result, baseline, load, provenance
 from archmodel.results.storage import dumps
 from archmodel.studies.inputs import find_trace, open_trace
+from archmodel.studies.model_info import model_info
 from archmodel.trace.gemm import Gemm, shape_text
 from archmodel.trace.model import LOAD, STORE, Kernel, Trace
 from archmodel.trace.requests import RequestTrace
+from archmodel.workloads.transformer.dimensions import PAPER_MODELS
+from archmodel.workloads.transformer.huggingface.config import is_config
 
 
 @guarded()
@@ -36,7 +39,8 @@ def info(
     `overrides` apply to a machine. A collective program is verified at `size_bytes`.
     """
     name, suffix = os.fspath(subject), plain_suffix(subject)
-    is_preset = name.lower() in preset_names() or not (suffix or os.path.lexists(name))
+    is_model = name.lower() in PAPER_MODELS or Path(name, "config.json").is_file()
+    is_preset = name.lower() in preset_names() or not (suffix or is_model or os.path.lexists(name))
     if size_bytes is not None and suffix != ".xml":
         raise InputError(f"{name}: --bytes applies only to a collective program")
     if is_preset or suffix in (".toml", ".ini"):
@@ -47,7 +51,10 @@ def info(
         from archmodel.studies.program_info import describe
 
         return describe(subject, size_bytes)
-    if suffix == ".json" and read_json(Path(name)).get("format") == baseline.FORMAT:
+    document = read_json(Path(name)) if suffix == ".json" and not is_model else {}
+    if is_model or is_config(document):
+        return model_info(subject)
+    if document.get("format") == baseline.FORMAT:
         return _baseline_info(Path(name))
     if suffix == ".json" or hdf5.kind_of(subject) == "result":
         return _result_info(Path(name))

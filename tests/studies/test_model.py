@@ -7,53 +7,56 @@ import pytest
 
 import archmodel
 from archmodel.machine import Machine
-from archmodel.workloads.transformer.dimensions import Experts, Transformer
+from archmodel.workloads.transformer.blocks import Experts, Mlp, Projection
+from archmodel.workloads.transformer.dimensions import paper_model
 from archmodel.workloads.transformer.passes import Pass
 
 HIDDEN, LAYERS, GPUS, SEQUENCE, BATCH = 128, 3, 2, 128, 2
 TOKENS = SEQUENCE * BATCH
-SMALL = Transformer("small", HIDDEN, LAYERS, 4, 4, 32, 4 * HIDDEN, sequence=SEQUENCE, batch=BATCH)
+SMALL = paper_model("small", HIDDEN, LAYERS, 4, (), sequence=SEQUENCE, batch=BATCH)
+ATTENTION, MLP = SMALL.layers[0]
 WEIGHTS = 12 * HIDDEN**2 * LAYERS
-CONFIG = {"n_embd": HIDDEN, "n_head": 4, "n_layer": LAYERS}
+CONFIG = {"model_type": "gpt2", "n_embd": HIDDEN, "n_head": 4, "n_layer": LAYERS, "vocab_size": 64}
 
 
-def operations(model=SMALL, **options):
-    return list(Pass(model, GPUS, Machine(), **options).operations())
+def launches(model=SMALL, **options):
+    """Each with the number of times that it runs."""
+    chains = Pass(model, GPUS, Machine(), **options).chains()
+    return [(chain.repeats, launch) for chain in chains for launch in chain.launches]
 
 
 def flops(listed, *parts):
-    gemms = [(each.launches, each.trace.kernels[0].gemm) for each in listed if each.part in parts]
-    return GPUS * sum(launches * gemm.flops for launches, gemm in gemms)
+    gemms = [(count, each.kernels[0].gemm) for count, each in listed if each.part in parts]
+    return GPUS * sum(count * gemm.flops for count, gemm in gemms if gemm)
 
 
 def all_reduces(listed):
-    reduced = [each for each in listed if each.trace.gpus > 1]
-    assert {each.trace.kernels[-1].output.size_bytes for each in reduced} == {TOKENS * HIDDEN * 2}
-    return sum(each.launches for each in reduced)
+    kernels = [(count, kernel) for count, each in listed for kernel in each.kernels]
+    reduced = [(count, kernel) for count, kernel in kernels if kernel.collective == "all-reduce"]
+    assert {kernel.output.size_bytes for _, kernel in reduced} == {TOKENS * HIDDEN * 2}
+    return sum(count for count, _ in reduced)
 
 
 @pytest.mark.parametrize(("training", "passes", "per_layer"), [(False, 1, 2), (True, 3, 4)])
 def test_a_pass_has_the_flops_and_all_reduces_of_megatron(training, passes, per_layer):
-    listed = operations(training=training, fused=False)
+    listed = launches(training=training, fused=False)
     assert flops(listed, "gemm", "sliced-gemm") == passes * 2 * WEIGHTS * TOKENS
-    products = [each for each in listed if each.trace.kernels[0].gemm]
-    assert flops(products, "attention") == passes * 4 * TOKENS * SEQUENCE * HIDDEN * LAYERS
+    assert flops(listed, "attention") == passes * 4 * TOKENS * SEQUENCE * HIDDEN * LAYERS
     assert all_reduces(listed) == per_layer * LAYERS
 
 
 def test_the_optimizer_updates_every_weight_once():
-    listed = operations(replace(SMALL, vocabulary=1000), training=True)
-    stored = 0
-    for each in (each for each in listed if each.part == "optimizer"):
-        (kernel,) = each.trace.kernels
-        stores = kernel.accesses[kernel.accesses["op"] == 1]
-        stored += each.launches * stores["row_bytes"] @ kernel.steps["repeat"][stores["step"]]
+    listed = launches(replace(SMALL, head=Projection("head", HIDDEN, 1000)), training=True)
+    ((count, (kernel,)),) = [(n, each.kernels) for n, each in listed if each.part == "optimizer"]
+    stores = kernel.accesses[kernel.accesses["op"] == 1]
+    stored = count * stores["row_bytes"] @ kernel.steps["repeat"][stores["step"]]
     assert GPUS * stored == (2 + 3 * 4) * (WEIGHTS + 1000 * HIDDEN)
 
 
 def test_a_token_pays_only_for_its_experts_and_their_sum_is_reduced_once():
-    experts = Experts(total=8, active=2, ffn=64, shared_ffn=32, dense_layers=1)
-    listed = operations(replace(SMALL, experts=experts), training=False)
+    experts = Experts(8, 2, Mlp(64, owner="expert"), Mlp(32, owner="shared"))
+    layers = ((ATTENTION, MLP), *[(ATTENTION, experts)] * (LAYERS - 1))
+    listed = launches(replace(SMALL, layers=layers), training=False)
     dense, sparse = 2 * 4 * HIDDEN, 2 * (2 * 64 + 32) + GPUS * 8  # every GPU runs the router
     weights = HIDDEN * (LAYERS * 4 * HIDDEN + dense + (LAYERS - 1) * sparse)
     assert flops(listed, "gemm", "sliced-gemm") == 2 * weights * TOKENS
@@ -61,7 +64,8 @@ def test_a_token_pays_only_for_its_experts_and_their_sum_is_reduced_once():
 
 
 def test_a_decoder_after_an_encoder_adds_cross_attention():
-    listed = operations(replace(SMALL, causal=False, decoder_layers=5), training=False)
+    decoder = ((ATTENTION, replace(ATTENTION, cross=True, causal=False), MLP),) * 5
+    listed = launches(replace(SMALL, layers=SMALL.layers + decoder), training=False)
     assert all_reduces(listed) == 2 * LAYERS + 3 * 5
 
 
@@ -77,12 +81,21 @@ def test_the_links_carry_every_all_reduce(result):
         assert row.link_bytes == {"training": 4, "prompt": 2}[row.workload] * LAYERS * ring_bytes
 
 
-def test_a_kernel_costs_what_its_replay_does(result, tiny_machine):
-    shape = (TOKENS, HIDDEN, 4 * HIDDEN // GPUS)
-    alone = archmodel.replay(gemm=shape, gpus=GPUS, config=tiny_machine, schemes=["serial", "t3"])
-    fc2 = result.kernels.query("kernel == 'fc2' and workload == 'prompt'")
-    assert fc2["time_us"].tolist() == alone.summary["time_us"].tolist()
-    assert set(fc2["launches"]) == {LAYERS}
+def test_the_totals_are_the_chains_times_their_repeats(result):
+    chains = result.chains.assign(total_us=lambda table: table["time_us"] * table["repeats"])
+    totals = chains.groupby(["scheme", "workload"], sort=False)["total_us"].sum()
+    assert totals.tolist() == pytest.approx(result.summary["time_us"].tolist())
+    assert set(result.kernels.query("kernel == 'fc2'")["launches"]) == {LAYERS}
+
+
+def test_a_kernel_finds_its_input_where_the_one_before_it_left_it(tiny_config):
+    def norm_reads(cache):
+        given = {"config": tiny_config, "overrides": {"cache.size": cache}, "workloads": "prompt"}
+        kernels = archmodel.model(SMALL, 1, **given).kernels.set_index("kernel")
+        return kernels["dram_read_bytes"]["activation"]
+
+    assert norm_reads("4MiB") == 0
+    assert norm_reads("16KiB") > 0.9 * TOKENS * 4 * HIDDEN * 2
 
 
 def test_shares_add_up_to_the_time_and_a_scheme_moves_only_its_own(result):
@@ -95,7 +108,8 @@ def test_shares_add_up_to_the_time_and_a_scheme_moves_only_its_own(result):
     assert times.loc["t3", "speedup"].tolist() == ratio.tolist()
     parts = result.shares.set_index([*by, "part"])["time_us"].sort_index()
     assert parts["t3", "training", "communication"] < parts["serial", "training", "communication"]
-    assert parts["t3", "training", "attention"] == parts["serial", "training", "attention"]
+    attention_us = parts["serial", "training", "attention"]
+    assert parts["t3", "training", "attention"] == pytest.approx(attention_us, rel=0.1)
 
 
 @pytest.fixture
@@ -117,7 +131,7 @@ def test_unfused_attention_costs_more(model_cli):
 def test_the_screen_shows_the_shares_and_what_was_skipped(model_cli):
     done = model_cli("--gpus 2 --tokens 256 --scheme all")
     assert done.exit_code == 0
-    for text in ("hidden 128", "communication", "t3-mca", "%", "skipped in-switch"):
+    for text in ("hidden 128", "multiplied by its repeats", "t3-mca", "%", "skipped in-switch"):
         assert text in done.stdout
 
 

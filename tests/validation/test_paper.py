@@ -11,10 +11,10 @@ from archmodel.validation import paper
 from archmodel.validation.paper import bench, published
 from archmodel.validation.scores import judge
 from archmodel.validation.suite import reference_table
-from archmodel.workloads.transformer.dimensions import Transformer
+from archmodel.workloads.transformer.dimensions import paper_model
 from archmodel.workloads.transformer.sublayers import sublayer_trace
 
-SMALL = Transformer("small", 128, 2, 16, 16, 8, 512, sequence=64, batch=16, paper_gpus=(8, 16))
+SMALL = paper_model("small", 128, 2, 16, (8, 16), sequence=64, batch=16)
 
 
 @pytest.fixture(scope="module")

@@ -16,8 +16,8 @@ from archmodel.workloads.gemm.kernel import gemm_trace, grouped_gemm
 from archmodel.workloads.gemm.tiles import bands_in, runs_of, with_tile
 from archmodel.workloads.gemm.workgroups import gemm_kernel
 from archmodel.workloads.streaming import streaming_kernel
-from archmodel.workloads.transformer.attention import fused_attention
-from archmodel.workloads.transformer.dimensions import Heads
+from archmodel.workloads.transformer.attention import Mask, fused_attention
+from archmodel.workloads.transformer.blocks import Heads
 
 AT = Operands(0, 1 << 20, 2 << 20)
 
@@ -205,7 +205,7 @@ def test_a_streaming_kernel_touches_each_byte_once():
 def test_fused_attention_has_the_textbook_flops_and_never_stores_scores():
     heads, batch, length = Heads(4, 2, 64, 64), 3, 1024
     full, causal, backward = (
-        fused_attention(heads, batch, length, "fp16", causal=mask, backward=back)
+        fused_attention(heads, batch, length, "fp16", mask=Mask(mask), backward=back)
         for mask, back in ((False, False), (True, False), (False, True))
     )
     assert flops(full) == 4 * batch * 4 * length**2 * 64
@@ -215,5 +215,5 @@ def test_fused_attention_has_the_textbook_flops_and_never_stores_scores():
 
 
 def test_fused_attention_reads_shared_keys_and_values_for_each_of_their_heads():
-    kernel = fused_attention(Heads(4, 2, 3, 2), 1, 70, "fp8", causal=True)
+    kernel = fused_attention(Heads(4, 2, 3, 2), 1, 70, "fp8", mask=Mask(True))
     assert Counter(touched(kernel, LOAD).values()) == {1: 4 * 70 * 3, 2: 2 * 70 * (3 + 2)}

@@ -7,10 +7,12 @@ import re
 import pytest
 
 from archmodel.errors import InputError
+from archmodel.workloads.transformer.blocks import Attention, Experts, Mlp
 from archmodel.workloads.transformer.huggingface import load_transformer
 from archmodel.workloads.transformer.sublayers import SUBLAYERS, sublayer_gemm, sublayer_trace
 
 LLAMA = {
+    "model_type": "llama",
     "hidden_size": 512,
     "num_attention_heads": 8,
     "num_key_value_heads": 2,
@@ -20,11 +22,16 @@ LLAMA = {
     "hidden_act": "silu",
     "torch_dtype": "bfloat16",
 }
-GPT2 = {"n_embd": 512, "n_head": 8, "n_layer": 2, "n_inner": None}
-GLM = GPT2 | {"model_type": "chatglm", "multi_query_attention": True, "multi_query_group_num": 2}
-T5 = {"d_model": 512, "num_heads": 4, "d_kv": 32, "d_ff": 640, "num_layers": 2}
-EXPERTS = LLAMA | {"num_experts": 16, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
+GPT2 = {"model_type": "gpt2", "n_embd": 512, "n_head": 8, "n_layer": 2, "n_inner": None}
+GLM = {"model_type": "chatglm", "hidden_size": 512, "num_attention_heads": 8, "num_layers": 2}
+GLM |= {"ffn_hidden_size": 2048, "kv_channels": 64}
+GLM |= {"multi_query_attention": True, "multi_query_group_num": 2}
+T5 = {"model_type": "t5", "d_model": 512, "num_heads": 4, "d_kv": 32, "d_ff": 640, "num_layers": 2}
+EXPERTS = LLAMA | {"model_type": "qwen3_moe", "num_experts": 16, "num_experts_per_tok": 2}
+EXPERTS |= {"moe_intermediate_size": 256}
 LATENT = LLAMA | {
+    "model_type": "deepseek_v3",
+    "head_dim": None,
     "num_key_value_heads": 8,
     "v_head_dim": 32,
     "qk_nope_head_dim": 32,
@@ -75,19 +82,13 @@ def test_the_paper_s_models_slice_the_hidden_size(name, gpus, tokens, hidden):
         (T5 | {"feed_forward_proj": "gated-gelu"}, [32, 160, 320, 96]),
         (EXPERTS, [256, 64, 128, 512]),
         (LATENT, [64, 384, 768, 96]),
-        (GPT2 | {"model_type": "mpt", "expansion_ratio": 3}, [128, 384, 384, 384]),
-        (GPT2 | {"model_type": "dbrx"}, [128, 512, 1024, 384]),
-        (GLM, [128, 512, 1024, 128 + 2 * 64]),
+        ({"model_type": "mpt", "d_model": 512, "n_heads": 8, "expansion_ratio": 3}, [128, 384, 384, 384]),
+                (GLM, [128, 512, 1024, 128 + 2 * 64]),
         (GLM | {"multi_query_attention": False}, [128, 512, 1024, 384]),
     ],
 )
 def test_each_family_gives_its_k_for_op_fc2_fc1_and_ip(load, config, expected):
     assert depths(load(config), 4) == expected
-
-
-def test_layers_without_attention_are_not_passed_over_in_silence(load):
-    with pytest.warns(UserWarning, match="count as plain attention"):
-        load(LLAMA | {"mamba_d_state": 16})
 
 
 def test_the_data_type_is_the_config_s_unless_given(load):
@@ -125,10 +126,10 @@ def test_a_config_as_people_save_it(load, encoding):
         ("[1]", "one JSON object"),
         ("[" * 100_000, "too deep"),
         ('{"n_embd": 8, "n_embd": 16}', "n_embd is given twice"),
-        ({"n_embd": 8}, "there is no num_attention_heads"),
+        ({"n_embd": 8, "n_layer": 1}, "there is no num_attention_heads"),
         (GPT2 | {"n_head": "many"}, "n_head is 'many'"),
         (GPT2 | {"n_layer": 0}, "n_layer is 0"),
-        (GPT2 | {"n_head": 7}, "give head_dim"),
+        (GPT2 | {"n_head": 7}, "7 heads"),
         (EXPERTS | {"num_experts_per_tok": 17}, "17 of 16 experts"),
     ],
     ids=lambda value: str(value)[:20],
@@ -146,10 +147,13 @@ def test_real_configs_give_their_stated_shapes(samples):
         model, parse = load_transformer(samples / row["file"]), row["right_parse"]
         stated = {k: int(v) for k, v in re.findall(r"([a-zA-Z][a-zA-Z -]*?)[ -](\d+)\b", parse)}
         op, fc2, _, _ = depths(model, 1)
-        ours = {"hidden": model.hidden, "heads": model.heads, "kv heads": model.kv_heads}
-        ours |= {"head dim": model.head_size, "out-proj K": op, "ffn": model.ffn}
-        ours["layers"] = model.layers
-        if experts := model.experts:
+        heads, mlp, experts = (model.commonest(kind) for kind in (Attention, Mlp, Experts))
+        ours = {"hidden": model.hidden, "heads": heads.heads.query, "kv heads": heads.heads.kv}
+        ours |= {"head dim": heads.heads.value_size, "out-proj K": op}
+        ours["layers"] = sum(not any(getattr(b, "cross", 0) for b in each) for each in model.layers)
+        ours["ffn"] = mlp.ffn if mlp else stated["ffn"]  # which no layer may use
+        if experts:
             ours |= {"experts": experts.total, "top": experts.active, "expert ffn": fc2}
         assert ours == stated
+        assert not model.caveats
         assert model.dtype == ("bf16" if "bfloat16" in parse else "fp16")

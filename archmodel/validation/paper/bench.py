@@ -28,12 +28,12 @@ class Request(NamedTuple):
 
 class Bench:
     def __init__(self, machine: Machine, progress: Progress | None = None) -> None:
-        self.machine, self._runner = machine, runner.Runner(progress=progress)
+        self.machine, self.runner = machine, runner.Runner(progress=progress)
 
     def runs(self, label: str, requests: Mapping[Any, Request]) -> dict[Any, Run]:
         """A run for each request, under its name."""
         whole = {name: self._whole(request) for name, request in requests.items()}
-        return self._runner.run(whole, bar=label).runs
+        return self.runner.run(whole, bar=label).runs
 
     def results(self, label: str, cases: Mapping[Any, Mapping[str, Request]]) -> dict[Any, Result]:
         """For each case, the tables of `replay`. One of its requests is named `serial`."""

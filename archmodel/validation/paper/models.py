@@ -5,8 +5,11 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 
 from archmodel.results.tables import REFERENCE_SCHEME as SERIAL
-from archmodel.studies.model import COMMUNICATION, RunKey, model_tables, operations_of
-from archmodel.validation.paper.bench import Bench, Request
+from archmodel.schemes import select_schemes
+from archmodel.studies.model.runs import requests_of
+from archmodel.studies.model.study import chains_of
+from archmodel.studies.model.tables import COMMUNICATION, model_tables
+from archmodel.validation.paper.bench import Bench
 from archmodel.workloads.transformer.dimensions import Transformer
 
 
@@ -18,14 +21,9 @@ def model_table(
     rows = []
     for model, gpus in splits:
         name = f"{model.name}/{gpus}"
-        operations = operations_of(model, gpus, bench.machine, "unfused")
-        requests = {
-            RunKey(each.key, scheme): Request(each.trace, scheme)
-            for listed in operations.values()
-            for each in listed
-            for scheme in ((SERIAL, *schemes) if each.trace.gpus > 1 else (SERIAL,))
-        }
-        tables = model_tables(operations, (SERIAL, *schemes), bench.runs(name, requests))
+        chains = chains_of(model, gpus, bench.machine, "unfused")
+        requests, _ = requests_of(chains, select_schemes([SERIAL, *schemes]), bench.machine)
+        tables = model_tables(chains, bench.runner.run(requests, bar=name).runs)
         summary = tables["summary"].set_index(["workload", "scheme"])
         shares = tables["shares"].set_index(["workload", "scheme", "part"])["share"]
         rows += [
@@ -36,6 +34,6 @@ def model_table(
                 for part in (COMMUNICATION, "attention")
             }
             | {f"{scheme}_speedup": summary["speedup"][workload, scheme] for scheme in schemes}
-            for workload in operations
+            for workload in chains
         ]
     return pd.DataFrame(rows)

@@ -3,6 +3,7 @@
 Only its matrix products cost time; the softmax runs on vector units, which are not modelled.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from archmodel.trace.model import DTYPE_BYTES, LOAD, STORE, Kernel
 from archmodel.workloads.gemm.tiles import Indices
 from archmodel.workloads.tables import KernelTables, ceil_div, check_room, place
-from archmodel.workloads.transformer.dimensions import Heads
+from archmodel.workloads.transformer.blocks import Heads
 
 OWN_ROWS = 128  # tokens that a workgroup keeps on chip
 STEP_ROWS = 64  # tokens that pass by them in one step
@@ -27,10 +28,42 @@ class _Tensor(NamedTuple):
         tables.access(op, self.head_address + first * self.row_bytes, run, repeat_stride=run)
 
 
+class Mask(NamedTuple):
+    """Which keys a query sees. A workgroup skips the steps in which none of its own see any."""
+
+    causal: bool
+    window: int = 0  # tokens that end with the query or, if it is not causal, lie around it
+    chunk: int = 0
+
+    def span(
+        self, first: Indices, end: Indices, sequence: int, backward: bool
+    ) -> tuple[Indices, Indices]:
+        """The keys that these queries see or, `backward`, the queries that see these keys."""
+        reach = self.window - 1 if 0 < self.window < sequence else 2 * sequence
+        before, after = (reach, 0) if self.causal else (ceil_div(reach, 2),) * 2
+        if backward:
+            before, after = after, before
+        low, high = np.maximum(first - before, 0), np.minimum(end + after, sequence)
+        if self.chunk:
+            low = np.maximum(low, first // self.chunk * self.chunk)
+            high = np.minimum(high, -(-end // self.chunk) * self.chunk)
+        return low // STEP_ROWS * STEP_ROWS, high
+
+
 def fused_attention(
-    heads: Heads, batch: int, sequence: int, dtype: str, *, causal: bool, backward: bool = False
+    heads: Heads,
+    batch: int,
+    sequence: int,
+    dtype: str,
+    *,
+    mask: Mask,
+    backward: bool = False,
+    at: Sequence[int] = (),
 ) -> Kernel:
-    """Forward, a workgroup keeps queries while keys and values pass by; backward, the reverse."""
+    """Forward, a workgroup keeps queries while keys and values pass by; backward, the reverse.
+
+    `at` has the addresses of the queries, keys, values and output, and then of three gradients.
+    """
     blocks = ceil_div(sequence, OWN_ROWS)
     workgroups = batch * heads.query * blocks
     check_room(workgroups, 12)
@@ -38,10 +71,9 @@ def fused_attention(
     # Under a causal mask the workgroups differ in length, and the longest start first.
     own = (block if backward else blocks - 1 - block) * OWN_ROWS
     own_rows = np.minimum(sequence - own, OWN_ROWS)
-    first = own if causal and backward else np.zeros_like(own)
-    end = own + own_rows if causal and not backward else np.full_like(own, sequence)
+    first, end = mask.span(own, own + own_rows, sequence, backward)
 
-    q, k, v, out, dq, dk, dv = _tensors(heads, head, batch, sequence, DTYPE_BYTES[dtype])
+    q, k, v, out, dq, dk, dv = _tensors(heads, head, batch, sequence, DTYPE_BYTES[dtype], at)
     if backward:  # `out` is then the output's gradient; the scores are computed again
         kept, passing, summed, results = (k, v), (q, out), (dq,), (dk, dv)
         depth = 3 * heads.key_size + 2 * heads.value_size
@@ -65,12 +97,15 @@ def fused_attention(
     return Kernel("attention", *tables.build(), dtype=dtype)
 
 
-def _tensors(heads: Heads, head: Indices, batch: int, sequence: int, element: int) -> list[_Tensor]:
+def _tensors(
+    heads: Heads, head: Indices, batch: int, sequence: int, element: int, at: Sequence[int]
+) -> list[_Tensor]:
     """Queries, keys, values, the output, and the gradients of the first three."""
     kv_head = head * heads.kv // heads.query
     inputs = [(head, heads.key_size), (kv_head, heads.key_size), (kv_head, heads.value_size)]
     shapes = [*inputs, (head, heads.value_size), *inputs]
     starts = place(*(batch * heads.query * sequence * size * element for _, size in shapes))
+    starts[: len(at)] = at
     return [
         _Tensor(start + index * sequence * size * element, size * element)
         for start, (index, size) in zip(starts, shapes, strict=True)

@@ -1,0 +1,133 @@
+"""The tables of `model`, from the runs of its chains."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from archmodel.results.tables import REFERENCE_SCHEME as SERIAL
+from archmodel.results.tables import TRAFFIC_COLUMNS, Run
+from archmodel.trace.model import NO_COLLECTIVE
+from archmodel.workloads.transformer.passes import Chain
+from archmodel.workloads.transformer.tape import PARTS
+
+COMMUNICATION = "communication"
+_COSTS = ["time_us", "communication_us", *TRAFFIC_COLUMNS]
+_SHAPE = ["m", "n", "k", "batch"]
+
+
+class Job(NamedTuple):
+    workload: str
+    scheme: str
+    chain: int  # among the workload's
+
+
+def model_tables(
+    chains: Mapping[str, Sequence[Chain]], runs: Mapping[Job, Run]
+) -> dict[str, pd.DataFrame]:
+    launches = pd.DataFrame(
+        {"scheme": job.scheme, "workload": job.workload, **row}
+        for job, run in runs.items()
+        for row in _launches(chains[job.workload][job.chain], run)
+    )
+    return {
+        "summary": _summary(launches),
+        "shares": _shares(launches),
+        "kernels": _kernels(launches),
+        "chains": _chains(launches),
+    }
+
+
+def _launches(chain: Chain, run: Run) -> Iterator[dict[str, Any]]:
+    """Each lasts from the end of the one before it until the last GPU is through with it."""
+    ends_us = np.max([gpu.stages["end_us"] for gpu in run.outcome.gpus], axis=0)
+    kernel_ends_us, counts = _kernel_ends_us(run, len(ends_us)), _counts(run)
+    stages = pairwise(accumulate((len(each.kernels) for each in chain.launches), initial=0))
+    for launch, (first, end) in zip(chain.launches, stages, strict=True):
+        kernel, start_us, end_us = (
+            launch.kernels[0],
+            ends_us[first - 1] * (first > 0),
+            ends_us[end - 1],
+        )
+        communicates = kernel.collective != NO_COLLECTIVE
+        exposed_us = end_us - max(kernel_ends_us[end - 1], start_us) if communicates else 0
+        yield {
+            "chain": chain.name,
+            "kernel": launch.name,
+            "part": launch.part,
+            **{name: getattr(kernel.gemm, name, 0) for name in _SHAPE},
+            "collectives": int(communicates),
+            "launches": chain.repeats,
+            "time_us": float(end_us - start_us),
+            "communication_us": float(exposed_us),
+            **{name: counts[name][first:end].sum() for name in TRAFFIC_COLUMNS},
+        }
+
+
+def _kernel_ends_us(run: Run, stages: int) -> np.ndarray:
+    """When each stage's last workgroup ends. What is left of the stage is communication."""
+    assert run.plan
+    ends_us = np.zeros(stages)
+    for gpu in run.outcome.gpus:
+        tasks = run.plan.parts[gpu.rank].tasks
+        own = tasks["in_kernel"] > 0
+        np.maximum.at(ends_us, tasks["stage"][own], gpu.tasks["end_us"][own])
+    return ends_us
+
+
+def _counts(run: Run) -> dict[str, np.ndarray]:
+    """One GPU's traffic in each stage; the mean, if several are simulated."""
+    gpus = run.outcome.gpus
+    names = [name for name in TRAFFIC_COLUMNS if name.endswith("_bytes")]
+    sums = {name: np.sum([gpu.stages[name] for gpu in gpus], axis=0) for name in names}
+    dram_bytes = np.sum([sums[name] for name in names if name.startswith("dram")], axis=0)
+    sums["dram_requests"] = dram_bytes // run.machine.dram.burst_bytes
+    return {name: each / len(gpus) if len(gpus) > 1 else each for name, each in sums.items()}
+
+
+def _totals(launches: pd.DataFrame, *by: str) -> pd.DataFrame:
+    totals = launches[_COSTS].mul(launches["launches"], axis=0)
+    totals.insert(0, "launches", launches["launches"])
+    keys = [launches[name] for name in ("scheme", "workload", *by)]
+    return totals.groupby(keys, sort=False).sum().reset_index()
+
+
+def _summary(launches: pd.DataFrame) -> pd.DataFrame:
+    summary = _totals(launches).drop(columns="launches")
+    serial_us = summary[summary["scheme"] == SERIAL].set_index("workload")["time_us"]
+    summary.insert(3, "speedup", summary["workload"].map(serial_us) / summary["time_us"])
+    return summary
+
+
+def _shares(launches: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    parts = _totals(launches, "part")
+    for (scheme, workload), own in parts.groupby(["scheme", "workload"], sort=False):
+        times_us = dict(zip(own["part"], own["time_us"] - own["communication_us"], strict=True))
+        times_us[COMMUNICATION] = own["communication_us"].sum()
+        rows += [
+            (scheme, workload, part, times_us[part], times_us[part] / own["time_us"].sum())
+            for part in (COMMUNICATION, *PARTS)
+            if times_us.get(part)
+        ]
+    return pd.DataFrame(rows, columns=["scheme", "workload", "part", "time_us", "share"])
+
+
+def _kernels(launches: pd.DataFrame) -> pd.DataFrame:
+    """A row for each name and shape, with the mean cost of its launches."""
+    kernels = _totals(launches, "kernel", "part", *_SHAPE)
+    kernels[_COSTS] = kernels[_COSTS].div(kernels["launches"], axis=0)
+    return kernels
+
+
+def _chains(launches: pd.DataFrame) -> pd.DataFrame:
+    """What was simulated, with the cost of one run."""
+    grouped = launches.groupby(["scheme", "workload", "chain"], sort=False)
+    counts = grouped.agg(
+        kernels=("kernel", "size"),
+        collectives=("collectives", "sum"),
+        repeats=("launches", "first"),
+    )
+    return counts.join(grouped[_COSTS].sum()).reset_index()

@@ -82,8 +82,11 @@ def test_the_paper_s_models_slice_the_hidden_size(name, gpus, tokens, hidden):
         (T5 | {"feed_forward_proj": "gated-gelu"}, [32, 160, 320, 96]),
         (EXPERTS, [256, 64, 128, 512]),
         (LATENT, [64, 384, 768, 96]),
-        ({"model_type": "mpt", "d_model": 512, "n_heads": 8, "expansion_ratio": 3}, [128, 384, 384, 384]),
-                (GLM, [128, 512, 1024, 128 + 2 * 64]),
+        (
+            {"model_type": "mpt", "d_model": 512, "n_heads": 8, "expansion_ratio": 3},
+            [128, 384, 384, 384],
+        ),
+        (GLM, [128, 512, 1024, 128 + 2 * 64]),
         (GLM | {"multi_query_attention": False}, [128, 512, 1024, 384]),
     ],
 )

@@ -53,6 +53,7 @@ COLUMNS = {
 @options.audit
 @options.commands
 @options.timeline
+@options.scale
 @options.jobs
 @options.output
 def command(

@@ -64,6 +64,7 @@ PRUNED_SHOWN = 3
 @options.audit
 @options.commands
 @options.timeline
+@options.scale
 @options.jobs
 @options.output
 def command(as_json: bool, out: Path | None, timeline: Path | None, **arguments: Any) -> None:

@@ -43,6 +43,7 @@ _TITLES = {"training": "A training step", "prompt": "A prompt"}
 @options.machine
 @options.all_gpus
 @options.audit
+@options.scale
 @options.jobs
 @options.output
 def command(as_json: bool, out: Path | None, **arguments: Any) -> None:

@@ -131,6 +131,12 @@ request_bytes = click.option(
 jobs = click.option(
     "--jobs", type=click.IntRange(1), metavar="N", help="Cores to use.  [default: all]"
 )
+scale = click.option(
+    "--scale",
+    metavar="S|auto",
+    help="Estimate, on a model with 1/S of the bytes and of the memory system: 2, 4, 8, ..., or "
+    "`auto` for the largest that is safe.  [default: 1, exact]",
+)
 tile = click.option("--tile", type=SHAPE, help="The workgroup tile.  [default: by the shape]")
 dtype = click.option(
     "--dtype",
@@ -162,6 +168,7 @@ def replay_job(function: Function) -> Function:
             "--independent", is_flag=True, help="Run the collective beside an unrelated GEMM."
         ),
         all_gpus,
+        scale,
         player_mhz,
         request_bytes,
     ]

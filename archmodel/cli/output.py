@@ -38,6 +38,8 @@ def emit(
             click.echo(result.to_json())
         else:
             show(result)
+            if estimate := result.provenance.get("estimate"):
+                say(f"\nThese are {estimate}; without --scale the run is exact.", "bold")
             _say_audit_passed(result)
     finally:  # a closed pipe must not cost the file, nor a full disk the screen
         if out:

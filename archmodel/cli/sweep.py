@@ -26,6 +26,7 @@ MAX_ROWS_SHOWN = 100
     callback=options.check_out,
     help="Save the table: .csv, .parquet, .h5 or .json.",
 )
+@options.scale
 @options.jobs
 @click.option(
     "--scheduler", metavar="ADDRESS", help="Run on a Dask cluster: its address, or its .json file."

@@ -46,6 +46,7 @@ class Options(_KernelFields):
     collective: str | None = None
     all_gpus: bool = False
     independent: bool = False
+    scale: int | str = 1
     player_mhz: float | None = None
     request_bytes: int | None = None
 
@@ -60,6 +61,7 @@ class Baseline(BaseModel):
     trace_hash: str
     config: dict[str, Any]
     plug_ins: dict[str, str] = {}  # the hash of each user's scheme and policy
+    scales: dict[str, int] = {}  # of each scheme whose numbers are estimates
 
 
 class Difference(NamedTuple):
@@ -80,6 +82,7 @@ def record(result: Result, options: Options, time_tolerance: float) -> Baseline:
         trace_hash=result.provenance["trace"]["hash"],
         config=with_policy_files(dict(flatten(result.provenance["config"])), os.path.basename),
         plug_ins=result.provenance["plug_ins"],
+        scales={name: s for name, s in result.provenance.get("scales", {}).items() if s > 1},
     )
 
 
@@ -112,6 +115,15 @@ def compare(old: Baseline, new: Baseline) -> Iterator[Difference]:
         change = (after - before) / before if before else after and math.inf * after
         tolerance = new.time_tolerance if metric in _TIMES else 0
         yield Difference(scheme, metric, before, after, change, abs(change) <= tolerance)
+
+
+def scale_change(old: Baseline, new: Baseline) -> str:
+    """How a scheme that both have differs in scale, if one does. They must not be compared."""
+    for name in {**old.scales, **new.scales}:
+        before, after = (side.scales.get(name, 1) for side in (old, new))
+        if before != after and all(f"{name}.time_us" in side.metrics for side in (old, new)):
+            return f"{name} was recorded at scale {before}, and now runs at scale {after}"
+    return ""
 
 
 def _number(value: float | None) -> float:

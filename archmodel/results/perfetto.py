@@ -30,6 +30,7 @@ def write_timeline(result: Result, path: PathLike) -> None:
     most = max(MAX_EVENTS // (len(views) * _TRACKS), 1)
     processes = [_Process(view, pid, most) for pid, view in enumerate(views, 1)]
     about = {"format": "archmodel-timeline", "version": VERSION}
+    about |= {key: value for key, value in result.provenance.items() if key == "estimate"}
     with guarding(result.inputs), atomic_text(path) as file:
         file.write(f'{{"displayTimeUnit":"ns","otherData":{json.dumps(about)},"traceEvents":[\n')
         events = (event for process in processes for event in process.events())

@@ -42,14 +42,18 @@ class Result:
 
     def __repr__(self) -> str:
         head = f"Result with tables {', '.join(self.tables)}"
+        head = "; ".join([head, *self._caveats()])
         return f"{head}\n{self.summary}" if "summary" in self.tables else head
 
     def _repr_html_(self) -> str:
         """What a notebook shows."""
         name = "summary" if "summary" in self.tables else next(iter(self.tables))
-        lines = [*self.failures, f"Tables: {', '.join(self.tables)}"]
+        lines = [*self._caveats(), *self.failures, f"Tables: {', '.join(self.tables)}"]
         notes = "".join(f"<p>{html.escape(line)}</p>" for line in lines)
         return self.tables[name].to_html(index=False, na_rep="-") + notes
+
+    def _caveats(self) -> list[str]:
+        return [str(self.provenance["estimate"])] if "estimate" in self.provenance else []
 
     def figure(self, name: str, *, schemes: Sequence[str] = (), gpu: int = 0) -> "Figure":
         """One of the report's figures, as a Matplotlib object."""

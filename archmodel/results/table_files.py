@@ -26,6 +26,8 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def write(tables: Mapping[str, pd.DataFrame], header: dict[str, Any], path: Path) -> list[Path]:
     """`run.csv` becomes `run.summary.csv` and so on; a lone table keeps the name as given."""
+    if "estimate" in header:  # a table's file may travel without its provenance
+        tables = {name: each.assign(estimate=header["estimate"]) for name, each in tables.items()}
     files = [path if len(tables) == 1 else _beside(path, name) for name in tables]
     index = path.with_suffix(_INDEX)
     listed = _listed(index)

@@ -31,6 +31,7 @@ class Run(NamedTuple):
     outcome: Outcome
     failures: Sequence[str] = ()  # what the audit found
     audited: Columns | None = None  # how much it checked
+    scale: int = 1  # above 1, the outcome is an estimate from a scale model
 
 
 def tables_of(runs: Mapping[str, Run]) -> dict[str, pd.DataFrame]:
@@ -38,6 +39,8 @@ def tables_of(runs: Mapping[str, Run]) -> dict[str, pd.DataFrame]:
     summary = pd.DataFrame([{"scheme": name} | _summary(run) for name, run in runs.items()])
     reference = runs[REFERENCE_SCHEME].outcome.time_us if REFERENCE_SCHEME in runs else np.nan
     summary.insert(2, "speedup", reference / summary["time_us"])
+    if any(run.scale > 1 for run in runs.values()):
+        summary["scale"] = [run.scale for run in runs.values()]
     bounds = [{"scheme": name} | bounds_of(*run[:3]) for name, run in runs.items()]
     planned = all(run.plan for run in runs.values())
     builders = _DRAM_TABLES | (_PLAN_TABLES if planned else {})

@@ -13,13 +13,17 @@ from archmodel.io.output import check_writable
 from archmodel.io.paths import PathLike
 from archmodel.machine import preset_names
 from archmodel.machine.keys import with_policy_files
+from archmodel.plan.scale import parse_scale
 from archmodel.results import Result, baseline, provenance
 from archmodel.results.baseline import Baseline, Difference, Options
 from archmodel.schemes.variants import listed_choices, select_schemes, with_files_moved
 from archmodel.studies.replay import replay
+from archmodel.studies.scaled import scale_facts
 from archmodel.studies.simulate import Progress
 from archmodel.trace.options import KERNEL_OPTIONS, KernelOptions
 from archmodel.units import parse_shape
+
+_ACROSS_SCALES = "check never compares across scales, so record a new baseline with --update"
 
 
 @guarded()
@@ -43,10 +47,14 @@ def check(
     ]
     recorded = {path: _read(path, update) for path in paths}  # refuse a bad one before any run
     verdicts, rows, failures = [], [], []
+    scales: dict[str, int] = {}
     for path, old in recorded.items():
         wanted = _merge(_relocate(old.options, _from_folder(path)) if old else Options(), options)
         if not (wanted.trace or wanted.gemm):
             raise InputError(f"{path}: a new baseline needs --trace or --gemm")
+        if old and not update and wanted.scale != old.options.scale:
+            recorded_at = f"it was recorded at scale {old.options.scale}, not {wanted.scale}"
+            raise InputError(f"{path}: {recorded_at}; {_ACROSS_SCALES}")
         kept = _relocate(wanted, _to_folder(path))
         # A scheme's label is its text as recorded, wherever the check is run from.
         schemes = select_schemes(kept.schemes, folder=path.resolve().parent)
@@ -56,6 +64,11 @@ def check(
         limit = usual if tolerance is None else tolerance
         new = baseline.record(result, kept, limit)
 
+        if old and (change := baseline.scale_change(old, new)):
+            if not update:
+                raise InputError(f"{path}: {change}; {_ACROSS_SCALES}")
+            old = None
+        scales |= {f"{path}: {name}": scale for name, scale in new.scales.items()}
         differences = list(baseline.compare(old or new, new))
         differing = sum(not difference.ok for difference in differences)
         cause = baseline.cause(old, new) if old and differing else ""
@@ -72,7 +85,7 @@ def check(
         "summary": pd.DataFrame(verdicts, columns=columns),
         "metrics": pd.DataFrame(rows, columns=["baseline", *Difference._fields]),
     }
-    return Result(tables, provenance("check"), failures)
+    return Result(tables, provenance("check", **scale_facts(scales)), failures)
 
 
 def _read(path: Path, update: bool) -> Baseline | None:
@@ -100,6 +113,8 @@ def _merge(recorded: Options, given: Mapping[str, Any]) -> Options:
 def _as_recorded(name: str, value: Any) -> Any:
     if name in KERNEL_OPTIONS:
         return KernelOptions(**{name: value}).stated()[name]
+    if name == "scale":
+        return parse_scale(value)
     if name == "gemm":
         return "x".join(map(str, parse_shape(value, name)))
     if name == "schemes":

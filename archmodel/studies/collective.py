@@ -21,6 +21,7 @@ from archmodel.machine import Machine, load_machine
 from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.plan import Plan, PlanBuilder
 from archmodel.results import Result, provenance
+from archmodel.studies.scaled import takes_scale
 from archmodel.studies.simulate import RunOptions, simulate
 from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER
 from archmodel.units import format_size, parse_size
@@ -61,6 +62,7 @@ class Case(NamedTuple):
 
 
 @guarded()
+@takes_scale
 def collective(
     collective: PathLike | Program,
     sizes: int | str | Iterable[int | str],

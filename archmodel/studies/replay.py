@@ -13,6 +13,7 @@ from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.loading import DEFAULT_PRESET
+from archmodel.plan.scale import AUTO, SAFE_SCALES, current_setting
 from archmodel.results import Result, provenance
 from archmodel.results.overlap import add_overlap_columns
 from archmodel.results.tables import Run, gemm_us
@@ -24,6 +25,7 @@ from archmodel.studies.inputs import find_trace, open_trace
 from archmodel.studies.keys import plug_in_digests
 from archmodel.studies.pool import cores_for
 from archmodel.studies.runner import Batch, Request, Runner
+from archmodel.studies.scaled import takes_scale
 from archmodel.studies.simulate import (
     RunOptions,
     result_of,
@@ -47,6 +49,7 @@ _GEMM_ALONE = "gemm alone"
 
 
 @guarded()
+@takes_scale
 @takes_kernel_options
 def replay(
     trace: PathLike | Trace | RequestTrace | None = None,
@@ -68,7 +71,7 @@ def replay(
 
     The arguments are the options of `archmodel replay`. `overrides` maps dotted config keys to
     values. Further keywords are `audit`, `commands`, `export`, `export_format`, `over_time`,
-    `jobs`, `progress` and `policy`.
+    `jobs`, `progress`, `policy` and `scale`.
     """
     if (trace is None) == (gemm is None):
         raise InputError("give either --trace FILE or --gemm MxNxK; try --trace fc2_8way.h5")
@@ -176,6 +179,8 @@ def _run(
     trace, machine = first.trace, first.machine
     # Planning a huge run takes a while itself, so judge it first by its kernels alone.
     lines = forecast.lines_of(trace.kernels, machine) * (trace.gpus if first.all_gpus else 1)
+    scale = current_setting().scale
+    lines //= max(SAFE_SCALES) if scale == AUTO else scale
     foreseen = dict.fromkeys(requests if communicates else [SERIAL], lines)
     forecast.check_lines(foreseen)
     announced = forecast.announce_if_long(foreseen, cores_for(options.get("jobs")))

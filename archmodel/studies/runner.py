@@ -8,6 +8,7 @@ from typing import Generic, NamedTuple, TypeVar, Unpack
 from archmodel.errors import NotApplicableError, warn
 from archmodel.machine import Machine
 from archmodel.plan import Plan
+from archmodel.plan.scale import current_setting
 from archmodel.results.tables import Run
 from archmodel.schemes import Variant, build_plan
 from archmodel.schemes.stages import Collective
@@ -30,7 +31,7 @@ class Request:
 
     def key(self) -> Hashable:
         """Equal for requests that give the same run."""
-        how = self.collective, self.all_gpus, self.independent, self.aside
+        how = self.collective, self.all_gpus, self.independent, self.aside, current_setting().scale
         return self.trace.content_hash(), variant_key(self.variant, self.machine), *how
 
     def plan(self) -> Plan:

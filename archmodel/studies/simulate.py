@@ -17,6 +17,7 @@ from archmodel.io.paths import PathLike
 from archmodel.machine import Machine
 from archmodel.plan import Plan
 from archmodel.plan.outcome import Outcome
+from archmodel.plan.scale import ScaleModel, current_setting, model_of
 from archmodel.results import Result
 from archmodel.results.commandlog import command_log
 from archmodel.results.sampler import CommandSampler
@@ -73,7 +74,8 @@ def run_plans(
     if len(plans) > 1 and (options.get("commands") or options.get("export")):
         flag = "--commands" if options.get("commands") else "--export"
         raise InputError(f"{flag} logs one scheme; choose --scheme from {', '.join(plans)}")
-    everything = {**plans, **(asides or {})}
+    models = _scale_models({**plans, **(asides or {})}, options)
+    everything = {name: model.plan for name, model in models.items()}
     lines = {name: forecast.lines_of(plan.parts, plan.machine) for name, plan in everything.items()}
     cores = cores_for(options.get("jobs"))
     # By default one worker more than cores, so that three runs share two cores evenly.
@@ -101,10 +103,28 @@ def run_plans(
         except StallError as error:
             raise StallError(f"{name}: {error}") from None
         progress(name, 1)
-        return run
+        whole, _, scale, _ = models[name]
+        outcome = models[name].estimate(run.outcome)
+        return run._replace(machine=whole.machine, plan=whole, outcome=outcome, scale=scale)
 
     runs = _run_all(sorted(lines, key=lambda name: -lines[name]), job, workers, options)
     return {name: runs[name] for name in everything}
+
+
+def _scale_models(plans: Mapping[str, Plan], options: RunOptions) -> dict[str, ScaleModel]:
+    """Each plan at the study's scale. Those that must run whole say so."""
+    scale, used = current_setting()
+    watching = [name for name in ("audit", "commands", "export") if options.get(name)]
+    if watching and scale != 1:
+        warn(f"--{watching[0]} needs every byte, so the run is not thinned and runs whole")
+        scale = 1
+    models = {name: model_of(plan, scale) for name, plan in plans.items()}
+    for refusal in dict.fromkeys(model.refusal for model in models.values() if model.refusal):
+        first, *others = (name for name, model in models.items() if model.refusal == refusal)
+        more = f" (and {len(others)} more)" * bool(others)
+        warn(f"{first}{more} cannot be thinned and runs whole: {refusal}")
+    used.update({name: model.scale for name, model in models.items()})
+    return models
 
 
 def run_requests(
@@ -112,6 +132,9 @@ def run_requests(
 ) -> dict[str, Run]:
     """Feed a request trace to the memory controllers alone."""
     from archmodel import engine
+
+    if current_setting().scale != 1:
+        warn("a request trace cannot be thinned and runs whole")
 
     def job(name: str, logs: list[Listener], cancel: threading.Event) -> Run:
         start = partial(engine.run_requests, machine, batches, cancel=cancel)

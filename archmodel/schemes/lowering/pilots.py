@@ -7,6 +7,7 @@ import numpy as np
 
 from archmodel.machine import load_machine
 from archmodel.plan import UnitKind, workgroups_of
+from archmodel.plan.scale import current_setting, model_of
 from archmodel.schemes.draft import Draft
 from archmodel.schemes.driver import Driver, Lower
 from archmodel.schemes.job import Job, Waits
@@ -43,4 +44,4 @@ def _time_us(job: Job, lower: Lower) -> float:
     trace = replace(job.trace, kernels=(job.kernel,))
     stages = [Stage(0, job.kernel, job.collective)]
     driver = Driver(trace, stages, machine, independent=job.independent)
-    return engine.run(driver.plan(lower)).time_us
+    return engine.run(model_of(driver.plan(lower), current_setting().scale).plan).time_us

@@ -22,6 +22,7 @@ from archmodel.sliced.spelling import LayoutLike, block_layouts, parse_layout, t
 from archmodel.sliced.verify import wrong_elements
 from archmodel.studies.matmul import tables
 from archmodel.studies.matmul.search import search_layouts
+from archmodel.studies.scaled import takes_scale
 from archmodel.studies.simulate import RunOptions, result_of, run_plans
 from archmodel.trace.checks import check_range
 from archmodel.units import format_size, parse_shape, parse_size
@@ -30,6 +31,7 @@ SCHEMES = ("sliced", "dtensor")
 
 
 @guarded()
+@takes_scale
 def matmul(
     gemm: str | Sequence[int],
     gpus: int,

@@ -16,6 +16,7 @@ from archmodel.studies.keys import plug_in_digests
 from archmodel.studies.model.runs import Chains, failures_of, requests_of
 from archmodel.studies.model.tables import model_tables
 from archmodel.studies.runner import Runner
+from archmodel.studies.scaled import takes_scale
 from archmodel.studies.simulate import Progress
 from archmodel.trace.checks import MAX_DIMENSION, check_choice, check_range
 from archmodel.trace.model import DTYPE_BYTES
@@ -28,6 +29,7 @@ ATTENTIONS = ("fused", "unfused")
 
 
 @guarded()
+@takes_scale
 def model(
     model: PathLike | Transformer,
     gpus: int,

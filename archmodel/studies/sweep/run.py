@@ -12,6 +12,7 @@ from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike
 from archmodel.machine.loading import read_toml
 from archmodel.results import Result, provenance
+from archmodel.studies.scaled import scale_facts
 from archmodel.studies.simulate import Progress
 from archmodel.studies.sweep.executors import on_cluster, on_threads
 from archmodel.studies.sweep.points import Cell, Point, Points, model_version
@@ -29,6 +30,7 @@ def sweep(
     scheduler: Any = None,
     store: PathLike | None = None,
     fresh: bool = False,
+    scale: int | str | None = None,
     progress: Progress | None = None,
     **keys: Any,
 ) -> Result:
@@ -43,6 +45,7 @@ def sweep(
         raise InputError("--jobs is a number of local cores, from 1; leave it out with --scheduler")
     path = None if study is None or isinstance(study, Mapping) else Path(study).expanduser()
     document = (read_toml(path) if path else dict(study or {})) | keys  # type: ignore[arg-type]
+    document |= {} if scale is None else {"scale": scale}
     with place(path or "study"):
         parsed = parse_study(document, path.parent if path else Path(), overrides)
         points = Points(parsed)
@@ -69,6 +72,9 @@ def sweep(
             on_cluster(pending, points.attachments, finish, scheduler)
 
     summary = _summary(parsed, cells, rows)
+    scales = {row["scheme"]: 1 for found in rows.values() for row in found}
+    for row in (row for found in rows.values() for row in found):
+        scales[row["scheme"]] = max(scales[row["scheme"]], row.get("scale", 1))
     counts = {"total": len(cells), "run": len(pending), "resumed": len(unique) - len(pending)}
     labels = [variant.label for variant in parsed.schemes]
     origin = provenance(
@@ -78,6 +84,7 @@ def sweep(
         points=counts,
         store=str(kept.folder),
         model_version=model_version(),
+        **scale_facts(scales),
     )
     return Result({"summary": summary}, origin, _failures(summary))
 
@@ -92,6 +99,8 @@ def _summary(study: Study, cells: list[Cell], rows: Mapping[str, Rows]) -> pd.Da
             records.append(columns | empty | numbers)
             repeats.append(number // study.placements)
     summary = pd.DataFrame(records)
+    if "scale" in summary and "scale" not in study.grid:  # a point that ran whole has none
+        summary["scale"] = summary["scale"].fillna(1).astype(int)
     if study.placements > 1:
         groups = summary.groupby([repeats, summary["scheme"]])
         for end in ("min", "max"):

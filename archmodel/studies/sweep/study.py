@@ -11,6 +11,7 @@ from typing import Any
 from archmodel import limits
 from archmodel.errors import InputError, check_version, did_you_mean
 from archmodel.machine.keys import config_keys, field_of, flatten
+from archmodel.plan.scale import parse_scale
 from archmodel.schemes import Variant, select_schemes
 from archmodel.schemes.variants import listed_choices, take_options
 from archmodel.trace.options import KERNEL_OPTIONS
@@ -32,6 +33,7 @@ OPTIONS: dict[str, tuple[type, ...]] = {
     "collective": _TEXT,
     "all_gpus": (bool,),
     "independent": (bool,),
+    "scale": (int, str),
 }
 _OTHER_KEYS = ("version", "schemes", "placements", "set", "grid")
 _POLICY_HINT = 'a sweep takes a policy as a file, like "arbiter.policy" = "mine.py" under [set]'
@@ -100,7 +102,7 @@ def _option(key: str, value: Any) -> Any:
     if not isinstance(value, types) or (isinstance(value, bool) and bool not in types):
         hint = "; a list of values goes under [grid]" if isinstance(value, list) else ""
         raise InputError(f"{key} must be {_TYPE_WORDS[types[0]]}, not {reprlib.repr(value)}{hint}")
-    return value
+    return parse_scale(value) if key == "scale" else value
 
 
 def _setting(key: str, value: Any, schemes: Sequence[Variant]) -> Any:

@@ -103,7 +103,8 @@ def _replay_of(point: Point, files: Mapping[str, Any]) -> Callable[..., Result]:
         trace = relocated(trace, seed=point.placement)
     passed = {key: options[key] for key in ("gpus", "all_gpus", "independent") if key in options}
     collective = files.get("collective") or options.get("collective")
-    return partial(replay, trace, config=machine, collective=collective, **passed)
+    scale = options.get("scale")
+    return partial(replay, trace, config=machine, collective=collective, scale=scale, **passed)
 
 
 def _rows(run: Callable[..., Result], point: Point) -> Rows:

@@ -1,0 +1,65 @@
+"""1/S of a memory system. Capacities and rates shrink; units, FLOPs and latencies stay."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from archmodel.errors import NotApplicableError
+from archmodel.machine import Machine
+
+RATES = ("gb_per_s", "bytes_per_cycle")  # every key that ends so shrinks
+FEWEST_BATCHES = 4  # in flight; a batch shrinks no further, since its lines share one event
+CLOCK_TOLERANCE = 0.07  # how far DRAM's clock may move, to make up for a rounded channel count
+
+
+def shrunk(machine: Machine, scale: int) -> Machine:
+    """Raises NotApplicableError if the machine has no such part."""
+    values = machine.model_dump()
+    for section in ("compute", "cache", "dma", "link", "switch", "nodes"):
+        keys = values[section]
+        keys |= {key: rate / scale for key, rate in keys.items() if rate and key.endswith(RATES)}
+    _shrink_cache(values["cache"], machine, scale)
+    _shrink_dram(values["dram"], machine, scale)
+    _shrink_buffers(values, machine, scale)
+    try:
+        return Machine.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(map(str, fault["loc"]))
+        raise NotApplicableError(f"{key} would be out of range") from None
+
+
+def _part(count: int, scale: int) -> int:
+    return max(round(count / scale), 1)
+
+
+def _shrink_cache(values: dict[str, Any], machine: Machine, scale: int) -> None:
+    cache = machine.cache
+    if cache.sets < scale:
+        raise NotApplicableError(f"the cache has only {cache.sets} sets")
+    values["size"] = _part(cache.sets, scale) * cache.ways * cache.line_bytes
+    values["slices"] = _part(cache.slices, scale)
+    values["slice_bytes_per_cycle"] *= cache.slices / values["slices"]
+
+
+def _shrink_dram(values: dict[str, Any], machine: Machine, scale: int) -> None:
+    channels = machine.dram.channels
+    values["channels"] = _part(channels, scale)
+    speed = channels / scale / values["channels"]
+    if abs(speed - 1) > CLOCK_TOLERANCE:
+        raise NotApplicableError(f"{channels} DRAM channels do not divide by {scale}")
+    values["clock_mhz"] *= speed
+
+
+def _shrink_buffers(values: dict[str, Any], machine: Machine, scale: int) -> None:
+    compute = values["compute"]
+    for key in ("loads_in_flight", "stores_in_flight"):
+        if compute[key] < scale:
+            raise NotApplicableError(f"compute.{key} is only {compute[key]}")
+        compute[key] = _part(compute[key], scale)
+    compute["batch_lines"] = min(
+        compute["batch_lines"], _part(compute["loads_in_flight"], FEWEST_BATCHES)
+    )
+    values["dma"]["window"] = _part(machine.dma.window, scale)
+    if machine.link.buffer:
+        values["link"]["buffer"] = _part(machine.link.buffer, scale)

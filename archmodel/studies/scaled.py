@@ -1,0 +1,37 @@
+"""The keyword `scale` of a study, and the label that its estimates carry."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any
+
+from archmodel.plan.scale import parse_scale, scaling
+from archmodel.results import Result
+
+
+def takes_scale(study: Callable[..., Result]) -> Callable[..., Result]:
+    """Give a study the keyword `scale`, which holds for every plan that it runs."""
+
+    @wraps(study)
+    def scaled(*arguments: Any, scale: int | str | None = None, **keywords: Any) -> Result:
+        with scaling(1 if scale is None else parse_scale(scale)) as setting:
+            result = study(*arguments, **keywords)
+        result.provenance |= scale_facts(setting.used)
+        return result
+
+    signature = inspect.signature(study)
+    keyword = inspect.Parameter("scale", inspect.Parameter.KEYWORD_ONLY, default=None)
+    parameters = sorted([*signature.parameters.values(), keyword], key=lambda each: each.kind)
+    scaled.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return scaled
+
+
+def scale_facts(scales: Mapping[str, int]) -> dict[str, Any]:
+    """For provenance, given the scale of each run. `scale` is the largest, and 1 means exact."""
+    largest, smallest = max(scales.values(), default=1), min(scales.values(), default=1)
+    if largest == 1:
+        return {"scale": 1}
+    estimate = f"estimates from a 1/{largest} scale model"
+    if smallest < largest:
+        estimate = f"estimates from scale models, of 1/{largest} at the smallest"
+    return {"scale": largest, "scales": dict(scales), "estimate": estimate}

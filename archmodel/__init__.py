@@ -16,6 +16,7 @@ _PUBLIC = {
     "make_trace": "studies.trace",
     "matmul": "studies.matmul",
     "model": "studies.model",
+    "profile": "studies.profile",
     "replay": "studies.replay",
     "report": "results.report",
     "sweep": "studies.sweep",

@@ -27,6 +27,7 @@ COMMANDS = {
     "compile": "Compile a collective program to MSCCL XML.",
     "matmul": "Simulate a distributed matmul.",
     "model": "Simulate a whole transformer.",
+    "profile": "Simulate a PyTorch profile, on its own GPU or on another.",
     "sweep": "Run a grid of configs, shapes and schemes.",
     "validate": "Compare the model with outside references.",
     "calibrate": "Fit a machine to measurements.",

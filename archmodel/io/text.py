@@ -36,6 +36,11 @@ def read_text(path: PathLike, limit: limits.Limit = limits.TEXT_BYTES) -> str:
     return "".join(block.text for block in _decode(path, limit))
 
 
+def read_pieces(path: PathLike) -> Iterator[Block]:
+    """Stream a text file in pieces that may end within a line, however long its lines are."""
+    return _decode(path, limits.STREAM_BYTES)
+
+
 def read_lines(path: PathLike) -> Iterator[tuple[int, str]]:
     """Stream a text file's lines, numbered from 1 and without their ends."""
     for block in read_blocks(path):

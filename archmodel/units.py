@@ -1,13 +1,14 @@
 """Sizes and shapes as people write them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
 from archmodel.errors import InputError
 
 _PREFIXES = "kmgt"
 _SIZE = re.compile(r"\s*(\d{1,24}(?:\.\d{1,24})?)\s*(?:([kmgt])(i?)(b?)|b)?\s*", re.IGNORECASE)
+_COUNTS = re.compile(r"\s*([1-9]\d{0,17})\s*(?:(?:\.\.|:)\s*([1-9]\d{0,17})\s*)?")
 _SHAPE_SEPARATOR = re.compile("[xX,*\N{MULTIPLICATION SIGN}]")
 
 
@@ -22,6 +23,23 @@ def parse_size(size: str | int) -> int:
     if count.denominator != 1:
         raise InputError(f"{size!r} is not a whole number of bytes")
     return int(count)
+
+
+def parse_counts(counts: int | str | Iterable[int | str], what: str) -> list[int]:
+    """Numbers, lists with commas, and ranges like `128..4096` that double, in rising order."""
+    found = set()
+    texts = counts if isinstance(counts, Iterable) and not isinstance(counts, str) else [counts]
+    for word in ",".join(map(str, texts)).split(","):
+        if not (match := _COUNTS.fullmatch(word)):
+            raise InputError(
+                f"{what} is {counts!r:.60}; write whole numbers from 1 on, like 512, or 512,2048, "
+                "or 128..4096"
+            )
+        count, last = int(match[1]), int(match[2] or match[1])
+        if count > last:
+            raise InputError(f"{what} is {word}; a range runs upwards")
+        found |= {count << n for n in range((last // count).bit_length())} | {last}
+    return sorted(found)
 
 
 def format_size(size_bytes: float) -> str:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 )
 @click.option("--from", "source", metavar="FILE", help="Another tool's trace, or a list of GEMMs.")
 @click.option("--gpus", type=int, metavar="N", help="GPUs that each run the trace.  [default: 1]")
-@click.option("--layer", metavar="op|fc2|fc1|ip", help="The model's sub-layer.")
+@click.option("--layer", metavar="op|fc2|fc1|ip|qkv|up", help="The model's sub-layer.")
 @click.option("--tokens", type=int, help="The sub-layer's M.  [default: by the model]")
 @kernel_options
 @options.player_mhz

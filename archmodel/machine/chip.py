@@ -24,6 +24,9 @@ class Compute(Section):
     """Matrix rate for fp8, as a multiple of the fp16 rate."""
     fp4_rate: float | None = Field(None, gt=0)
     """Matrix rate for fp4, as a multiple of the fp16 rate; not set if the machine has no fp4."""
+    vector_ops_per_cycle: float | None = Field(None, ge=0.01)
+    """Vector rate of one unit: its fp32 lanes. A unit does vector and matrix work by turns. If not
+    set, vector arithmetic takes no time."""
     sustained_clock_mhz: float | None = Field(None, ge=10)
     """Clock that the matrix pipes hold under a long GEMM; `clock_mhz` if not set."""
     workgroups: int = Field(2, ge=1, le=64)
@@ -63,6 +66,12 @@ class Compute(Section):
                 f"or set compute.{dtype}_rate"
             )
         return rate
+
+    @property
+    def flops_per_vector_op(self) -> float:
+        """The fp16 matrix work that takes as long as one vector operation."""
+        matrix_rate = self.fp16_flops_per_cycle * self.matrix_clock_mhz
+        return matrix_rate / ((self.vector_ops_per_cycle or math.inf) * self.clock_mhz)
 
     def epilogue_ns(self, size_bytes: Any) -> Any:
         """The time to make this much output, or each of an array of sizes."""

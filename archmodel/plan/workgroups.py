@@ -11,7 +11,7 @@ from archmodel.plan.rows import TaskRows
 from archmodel.plan.schedules import Schedule
 from archmodel.plan.tables import Access, Op, Step, Task, UnitKind, Wait
 from archmodel.trace.gemm import DYNAMIC, STREAM_K
-from archmodel.trace.model import STORE, Kernel
+from archmodel.trace.model import STORE, VECTOR_STEP, Kernel
 
 KERNEL_SOURCES = ("gemm", "kernel")  # the second for a trace that names no GEMM
 
@@ -67,11 +67,16 @@ def workgroups_of(
     steps = np.full(len(kernel.steps), np.array(tuple(Step(0)), tables.STEP))
     steps["task"] = kernel.steps["workgroup"]
     steps["flops"] = np.ceil(kernel.steps["flops"] / compute.rate(kernel.dtype))
+    if kernel.steps.dtype == VECTOR_STEP:
+        steps["flops"] += (kernel.steps["vector_ops"] * compute.flops_per_vector_op).astype(int)
     steps["repeat"] = kernel.steps["repeat"]
 
     accesses = np.full(len(kernel.accesses), np.array((0, *Access(0, 0)), tables.ACCESS))
     for name in ("step", "address", "row_bytes", "rows", "row_stride", "repeat_stride"):
         accesses[name] = kernel.accesses[name]
+    for array in kernel.divided:
+        inside = (accesses["address"] >= array.address) & (accesses["address"] < array.end)
+        accesses["address"][inside] += gpu.rank * (array.size_bytes // plan.gpus)
     stores = kernel.accesses["op"] == STORE
     accesses["op"][stores] = Op.WRITE
     if kernel.output:

@@ -5,9 +5,9 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from archmodel.errors import InputError, place
+from archmodel.errors import InputError, place, require
 from archmodel.io.guard import guarded, note_input
-from archmodel.io.output import atomic_output, atomic_outputs
+from archmodel.io.output import atomic_output, atomic_outputs, check_writable
 from archmodel.io.paths import PathLike
 from archmodel.results.result import Result, load
 
@@ -54,6 +54,20 @@ def report(
         else:
             temporary.write_text(page_of(loaded, drawn, gpu), "utf-8", errors="replace")
     return [output]
+
+
+def check_plot(path: Path) -> None:
+    """Before a long run, that the file of its `--plot` can be written."""
+    if path.suffix.lower() not in SUFFIXES[1:]:
+        raise InputError(f"{path}: a plot's name must end in {', '.join(SUFFIXES[1:])}")
+    check_writable(path)
+    require("matplotlib", "plot")
+
+
+def write_plot(result: Result, figure: str, path: Path) -> None:
+    from archmodel.results.figures import draw
+
+    _write_images({figure: draw(result, figure)}, path)
 
 
 def _write_images(drawn: Mapping[str, "Figure"], output: Path) -> list[Path]:

@@ -72,7 +72,8 @@ def stages_of(trace: Trace, collective: Collective | None = None) -> list[Stage]
     the last that has an output.
     """
     collectives: list[Collective] = [NO_COLLECTIVE] * len(trace.kernels)
-    if collective is None:
+    stated = {kernel.collective for kernel in trace.kernels} - {None, NO_COLLECTIVE}
+    if collective is None or (isinstance(collective, str) and stated == {collective}):
         collectives = [kernel.collective or NO_COLLECTIVE for kernel in trace.kernels]
     elif collective != NO_COLLECTIVE:
         collectives[_position_of(trace, collective)] = collective

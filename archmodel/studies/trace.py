@@ -22,7 +22,7 @@ from archmodel.trace.options import (
 )
 from archmodel.units import parse_shape
 from archmodel.workloads.gemm.kernel import gemm_trace
-from archmodel.workloads.transformer.sublayers import SUBLAYERS, sublayer_trace
+from archmodel.workloads.transformer.sublayers import LAYERS, sublayer_trace
 
 # Each source of a trace, and the options that it takes.
 _OPTIONS = {
@@ -76,7 +76,7 @@ def _check_options(sources: Mapping[str, object], given: Mapping[str, object]) -
         if name not in _OPTIONS[chosen[0]]:
             raise InputError(f"{flag_of(name)} does not go with {chosen[0]}")
     if chosen == ["--model"] and not {"layer", "gpus"} <= given.keys():
-        raise InputError(f"--model needs --layer {'|'.join(SUBLAYERS)} and --gpus N")
+        raise InputError(f"--model needs --layer {'|'.join(LAYERS)} and --gpus N")
 
 
 def _check_destination(path: Path) -> None:

@@ -31,6 +31,7 @@ MAX_RESIDENT = 64
 
 _RANGES = {
     "flops": (0, MAX_FLOPS),
+    "vector_ops": (0, MAX_FLOPS),
     "repeat": (1, MAX_COUNT),
     "wavefront": (WHOLE_WORKGROUP, MAX_WAVEFRONTS - 1),
     "op": (LOAD, STORE),

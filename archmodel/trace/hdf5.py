@@ -13,7 +13,7 @@ from archmodel.io.hdf5 import add_attributes, add_rows, attribute, member, readi
 from archmodel.io.paths import PathLike
 from archmodel.trace.checks import MAX_GPUS, MAX_KERNELS, MAX_ROWS, check_kernel, check_range
 from archmodel.trace.gemm import Gemm
-from archmodel.trace.model import ACCESS, STEP, WHOLE_WORKGROUP, Extent, Kernel, Trace
+from archmodel.trace.model import ACCESS, STEP, VECTOR_STEP, WHOLE_WORKGROUP, Extent, Kernel, Trace
 
 KIND = "trace"
 VERSION = 2
@@ -93,7 +93,8 @@ def _read_kernel(group: h5py.Group, default_name: str, room: dict[str, int]) -> 
     for name, dtype in _TABLES.items():
         dataset = member(group, name, h5py.Dataset)
         with place(name):
-            tables.append(_read_table(dataset, dtype, room[name]))
+            has_vectors = name == "steps" and "vector_ops" in (dataset.dtype.names or ())
+            tables.append(_read_table(dataset, VECTOR_STEP if has_vectors else dtype, room[name]))
         room[name] -= len(tables[-1])
     gemm = _read_gemm(member(group, "gemm", h5py.Group)) if "gemm" in group else None
     kernel = Kernel(

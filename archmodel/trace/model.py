@@ -33,6 +33,8 @@ WHOLE_WORKGROUP = -1  # the `wavefront` of an access that all wavefronts share
 # A step loads, computes, then stores, `repeat` times. Rows are sorted by workgroup, and
 # workgroups are numbered in launch order.
 STEP = np.dtype([(name, np.int64) for name in ("workgroup", "flops", "repeat")])
+# The steps of a kernel that also computes outside its matrix products. An operation is one lane's.
+VECTOR_STEP = np.dtype([*STEP.descr, ("vector_ops", np.int64)])
 
 # `rows` runs of `row_bytes`, `row_stride` apart, moving on by `repeat_stride` with each repeat.
 # Rows are sorted by step.
@@ -69,7 +71,7 @@ class Kernel:
     """One launch."""
 
     name: str
-    steps: NDArray[np.void]  # of STEP
+    steps: NDArray[np.void]  # of STEP or VECTOR_STEP
     accesses: NDArray[np.void]  # of ACCESS
     dtype: str = "fp16"
     gemm: Gemm | None = None
@@ -78,6 +80,8 @@ class Kernel:
     collective: str | None = None  # of COLLECTIVES; None leaves it to whoever runs the trace
     clusters: NDArray[np.int64] | None = None  # each workgroup's; those of one move in step
     problem: "Problem | None" = None  # if the library made it from a shape; no file holds this
+    # Arrays with a chunk for each GPU. An access to the first chunk is to the GPU's own.
+    divided: tuple[Extent, ...] = ()
 
     @property
     def workgroups(self) -> int:
@@ -128,6 +132,7 @@ class Trace:
                 len(kernel.steps),
                 len(kernel.accesses),
                 *([kernel.collective] if kernel.collective else []),  # so old hashes stay
+                *kernel.divided,
             ]
             digest.update(json.dumps(head, sort_keys=True, default=int).encode())
             clusters = () if kernel.clusters is None else (kernel.clusters,)

@@ -8,6 +8,7 @@ from archmodel.errors import InputError, did_you_mean
 from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike
 from archmodel.results import Result, provenance
+from archmodel.results.report import check_plot
 from archmodel.validation import plots, scores
 from archmodel.validation.suite import Comparison, Context, Figure, Finding, Table
 
@@ -28,7 +29,7 @@ def validate(
     """
     names = _suite_names(suites)
     if plot:
-        plots.check_destination(Path(plot))
+        check_plot(Path(plot))
     context = Context(quick, progress)
     findings: list[tuple[str, Finding]] = [
         (name, finding)

@@ -10,24 +10,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from archmodel.errors import InputError, require
-from archmodel.io.output import atomic_output, check_writable
+from archmodel.io.output import atomic_output
 from archmodel.validation.suite import Comparison, Figure, Point
 
 if TYPE_CHECKING:
     import matplotlib.figure
     from matplotlib.axes import Axes
 
-FORMATS = (".png", ".svg", ".pdf")
 PANEL_INCHES = 5.2, 4.0
 PANELS_ACROSS = 3
-
-
-def check_destination(path: Path) -> None:
-    if path.suffix.lower() not in FORMATS:
-        raise InputError(f"{path}: a plot's name must end in {', '.join(FORMATS)}")
-    check_writable(path)
-    require("matplotlib", "plot")
 
 
 def save(figures: Sequence[Figure], path: Path) -> list[Path]:

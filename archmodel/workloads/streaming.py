@@ -13,11 +13,11 @@ FULL_GRID = 1024  # workgroups loop only once there are enough of them to fill a
 
 
 def streaming_kernel(
-    name: str, elements: int, reads: Sequence[Extent], writes: Sequence[Extent] = ()
+    name: str, elements: int, reads: Sequence[Extent], writes: Sequence[Extent] = (), ops: int = 0
 ) -> Kernel:
     """An element-wise kernel. Every array has `elements` items, of whatever width its size gives.
 
-    Its arithmetic runs on the vector units, which are not modelled.
+    Each element takes `ops` operations of the vector units.
     """
     repeats = min(max(elements // (STEP_ELEMENTS * FULL_GRID), 1), MAX_REPEATS)
     share = STEP_ELEMENTS * repeats
@@ -28,7 +28,7 @@ def streaming_kernel(
     whole_steps, rest = np.divmod(end - first, STEP_ELEMENTS)
     tables = KernelTables(workgroups)
     for start, count, repeat in ((first, STEP_ELEMENTS, whole_steps), (end - rest, rest, rest > 0)):
-        tables.step(0, repeat)
+        tables.step(0, repeat, count * ops)
         for op, arrays in ((LOAD, reads), (STORE, writes)):
             for address, size_bytes in arrays:
                 bits = 8 * size_bytes // elements

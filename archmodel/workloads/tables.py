@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from archmodel.errors import InputError
 from archmodel.trace.checks import MAX_ROWS
-from archmodel.trace.model import ACCESS, PAGE_BYTES, STEP, WHOLE_WORKGROUP, Kernel
+from archmodel.trace.model import ACCESS, PAGE_BYTES, STEP, VECTOR_STEP, WHOLE_WORKGROUP, Kernel
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -52,8 +52,9 @@ class KernelTables:
         self._steps: list[NDArray[np.void]] = []
         self._accesses: list[NDArray[np.void]] = []
 
-    def step(self, flops: ArrayLike = 0, repeat: ArrayLike = 1) -> None:
-        self._steps.append(self._rows(STEP, np.arange(self._workgroups), flops, repeat))
+    def step(self, flops: ArrayLike = 0, repeat: ArrayLike = 1, vector_ops: ArrayLike = 0) -> None:
+        columns = np.arange(self._workgroups), flops, repeat, vector_ops
+        self._steps.append(self._rows(VECTOR_STEP, *columns))
 
     def access(
         self,
@@ -79,6 +80,8 @@ class KernelTables:
             runs[accesses["step"]] & (accesses["rows"] > 0) & (accesses["row_bytes"] > 0)
         ]
         accesses["step"] = (np.cumsum(runs) - 1)[accesses["step"]]
+        if not steps["vector_ops"].any():
+            steps = steps[list(STEP.names or ())].astype(STEP)
         return steps[runs], accesses
 
     def _rows(self, dtype: np.dtype[np.void], *columns: ArrayLike) -> NDArray[np.void]:

@@ -21,6 +21,8 @@ from archmodel.results.figures.style import styled
 HOSTILE = "<script>alert(1)</script> <img src=x onerror=alert(2)> $^$"
 JOB = {"gemm": "512x512x256", "gpus": 4, "tile": "64x64x64"}
 
+OF_A_RUN = [name for name in FIGURES if name != "payoff"]
+
 
 @pytest.fixture(scope="module")
 def result(tiny_config):
@@ -33,7 +35,7 @@ def figures(result):
 
 
 def test_the_area_under_the_bandwidth_is_the_traffic(result, figures):
-    assert list(figures) == list(FIGURES)
+    assert list(figures) == OF_A_RUN
     for axes in figures["bandwidth"].axes:
         steps = [patch.get_data() for patch in axes.patches if patch.get_fill()]
         areas = [1000 * (top - base) @ np.diff(edges_us) for top, edges_us, base in steps]
@@ -64,7 +66,7 @@ def test_a_label_has_one_fill_which_no_other_has_even_in_grey(figures):
     assert all(len(found) == 1 for found in fills.values())
 
 
-@pytest.mark.parametrize("name", FIGURES)
+@pytest.mark.parametrize("name", OF_A_RUN)
 def test_no_labels_overlap_or_leave_the_figure(figures, name):
     figure = figures[name]
     with styled():

@@ -7,7 +7,7 @@ from archmodel.errors import InputError, did_you_mean, require
 
 require("matplotlib", "plot")
 
-from archmodel.results.figures import over_time, totals  # noqa: E402
+from archmodel.results.figures import over_time, payoff, totals  # noqa: E402
 from archmodel.results.figures.style import Figure, Scene, styled  # noqa: E402
 from archmodel.results.result import Result  # noqa: E402
 
@@ -59,6 +59,11 @@ FIGURES = {
         "Energy",
         "The commands and bytes of the run, each at its price. The compute units are left out. "
         "The price of an op-and-store is derived, and not measured.",
+    ),
+    "payoff": Kind(
+        payoff.payoff,
+        "From where overlap pays",
+        "The speed-up of a model's whole step. Above the line, a scheme is faster than serial.",
     ),
 }
 

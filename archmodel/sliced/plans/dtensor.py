@@ -98,8 +98,8 @@ class _Stream:
 
     def _repack(self, data: Buffer, size_bytes: int) -> Buffer:
         copy = self.temporary(size_bytes)
-        extents = ([Extent(buffer.address, size_bytes)] for buffer in (data, copy))
-        kernel = streaming_kernel("repack", size_bytes // self.problem.element_bytes, *extents)
+        reads, writes = ([Extent(buffer.address, size_bytes)] for buffer in (data, copy))
+        kernel = streaming_kernel("repack", size_bytes // self.problem.element_bytes, reads, writes)
         for gpu in self.plan.parts:
             self.ends[gpu.rank] = launch(gpu, kernel, self.ends[gpu.rank], source="repack")
         self._free(data)

@@ -7,11 +7,12 @@ from archmodel.errors import NotApplicableError, warn
 from archmodel.machine import Machine
 from archmodel.results.tables import Run
 from archmodel.schemes import Variant
+from archmodel.studies.model.steps import Step
 from archmodel.studies.model.tables import Job
 from archmodel.studies.runner import Request
 from archmodel.workloads.transformer.passes import Chain
 
-Chains = Mapping[str, Sequence[Chain]]  # by workload
+Chains = Mapping[Step, Sequence[Chain]]
 
 
 def requests_of(
@@ -25,14 +26,12 @@ def requests_of(
     skipped = {}
     for variant in variants:
         own = {
-            Job(workload, variant.label, index): Request(
-                chain.trace, machine, variant, None, all_gpus
-            )
-            for workload, listed in chains.items()
+            Job(step, variant.label, index): Request(chain.trace, machine, variant, None, all_gpus)
+            for step, listed in chains.items()
             for index, chain in enumerate(listed)
         }
         refusals = _refusals(own) if variant.scheme != variant.as_serial().scheme else {}
-        reasons = {own[job].trace.name: why for job, why in refusals.items() if why}
+        reasons = {_name(job, own): why for job, why in refusals.items() if why}
         if len(refusals) == len(own):
             reason = next(iter(reasons.values()), "one GPU has no collective to overlap")
             if variant.required:
@@ -45,7 +44,11 @@ def requests_of(
             own[job] = replace(own[job], variant=variant.as_serial())
         requests |= own
     order = list(chains)
-    return dict(sorted(requests.items(), key=lambda item: order.index(item[0].workload))), skipped
+    return dict(sorted(requests.items(), key=lambda item: order.index(item[0].step))), skipped
+
+
+def _name(job: Job, requests: Mapping[Job, Request]) -> str:
+    return f"{requests[job].trace.name} of {job.step.tokens} tokens"
 
 
 def _refusals(requests: Mapping[Job, Request]) -> dict[Job, str]:
@@ -63,7 +66,7 @@ def failures_of(requests: Mapping[Job, Request], runs: Mapping[Job, Run]) -> lis
     """What the audit found, once for each run."""
     once = {id(run): job for job, run in reversed(list(runs.items()))}
     return [
-        f"{requests[job].trace.name} ({job.scheme}): {failure}"
+        f"{_name(job, requests)} ({job.scheme}): {failure}"
         for job in reversed(once.values())
         for failure in runs[job].failures
     ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from archmodel.errors import InputError
@@ -9,55 +10,75 @@ from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.loading import DEFAULT_PRESET
+from archmodel.plan.scale import current_setting
 from archmodel.results import Result, provenance
+from archmodel.results.report import check_plot, write_plot
+from archmodel.results.tables import REFERENCE_SCHEME as SERIAL
 from archmodel.schemes import default_schemes, select_schemes
 from archmodel.schemes.variants import Choices, take_options
 from archmodel.studies.keys import plug_in_digests
-from archmodel.studies.model.runs import Chains, failures_of, requests_of
-from archmodel.studies.model.tables import model_tables
+from archmodel.studies.model.runs import failures_of, requests_of
+from archmodel.studies.model.steps import DEFAULT_WORKLOADS, Counts, steps_of
+from archmodel.studies.model.tables import is_range, model_tables
 from archmodel.studies.runner import Runner
-from archmodel.studies.scaled import takes_scale
+from archmodel.studies.scaled import scale_facts, takes_scale
 from archmodel.studies.simulate import Progress
-from archmodel.trace.checks import MAX_DIMENSION, check_choice, check_range
-from archmodel.trace.model import DTYPE_BYTES
+from archmodel.trace.checks import check_choice
+from archmodel.trace.gemm import DTYPE_BITS
 from archmodel.workloads.transformer.dimensions import Transformer, describe
 from archmodel.workloads.transformer.huggingface import find_transformer, warn_of_caveats
 from archmodel.workloads.transformer.passes import Pass
 
-WORKLOADS = ("training", "prompt")
 ATTENTIONS = ("fused", "unfused")
 
 
-@guarded()
+@guarded("plot")
 @takes_scale
 def model(
     model: PathLike | Transformer,
     gpus: int,
     *,
-    tokens: int | None = None,
+    tokens: Counts | None = None,
     sequence: int | None = None,
+    batch: Counts | None = None,
+    context: int | None = None,
+    sequence_parallel: bool = False,
     dtype: str | None = None,
     attention: str = "fused",
-    workloads: str | Sequence[str] = WORKLOADS,
+    workloads: str | Sequence[str] = DEFAULT_WORKLOADS,
     schemes: Choices = (),
     config: PathLike | Machine = DEFAULT_PRESET,
     overrides: Mapping[str, Any] | None = None,
     all_gpus: bool = False,
     audit: bool = False,
+    plot: PathLike | None = None,
     jobs: int | None = None,
     progress: Progress | None = None,
 ) -> Result:
-    """A training step and a prompt of a transformer that is sliced over `gpus` GPUs, by scheme.
+    """A training step, a prompt or a decode step of a transformer on `gpus` GPUs, by scheme.
 
     Tables: `summary`, `shares` (of the time, by kind of kernel), `kernels`, and `chains` (what
-    was simulated, and how often it counts).
+    was simulated, and how often it counts). If `tokens` or `batch` is a list, or a range like
+    "128..4096", `payoff` says from where each scheme pays, and `plot` names a file to draw it in.
     """
     variants, overrides = take_options(select_schemes(schemes), overrides)
     machine = load_machine(config, overrides)
-    transformer = _sized(find_transformer(model), tokens, sequence, dtype)
+    transformer = find_transformer(model)
+    transformer = replace(transformer, dtype=dtype or transformer.dtype)
+    check_choice("dtype", transformer.dtype, tuple(DTYPE_BITS))
     check_choice("attention", attention, ATTENTIONS)
-    chains = chains_of(transformer, gpus, machine, attention, workloads)
+    base = Pass(transformer, gpus, machine, False, attention == "fused", sequence_parallel)
+    steps = steps_of(
+        base, workloads, tokens=tokens, sequence=sequence, batch=batch, context=context
+    )
+    if plot:
+        if not is_range(steps):
+            raise InputError("--plot needs a range, such as --tokens 128..4096 or --batch 8..256")
+        check_plot(Path(plot))
+    chains = {step: each.chains() for step, each in steps.items()}
     variants = select_schemes(variants, default_schemes(gpus > 1))
+    if is_range(steps) and all(each.label != SERIAL for each in variants):
+        variants = select_schemes([SERIAL, *variants])
     requests, skipped = requests_of(chains, variants, machine, all_gpus)
     warn_of_caveats(transformer)
     runs = (
@@ -65,8 +86,9 @@ def model(
     )
     options = {
         "gpus": gpus,
-        "sequence": transformer.sequence,
-        "batch": transformer.batch,
+        **_sizes(next(iter(steps.values()))),
+        "steps": [step._asdict() | _sizes(each) for step, each in steps.items()],
+        "sequence_parallel": sequence_parallel,
         "dtype": transformer.dtype,
         "attention": attention,
         "all_gpus": all_gpus,
@@ -82,33 +104,15 @@ def model(
         "plug_ins": plug_in_digests(machine, variants),
     }
     origin = provenance("model", machine, **facts)
-    return Result(model_tables(chains, runs), origin, failures_of(requests, runs))
+    result = Result(model_tables(chains, runs), origin, failures_of(requests, runs))
+    if plot:
+        result.provenance |= scale_facts(current_setting().used)
+        write_plot(result, "payoff", Path(plot))
+    return result
 
 
-def chains_of(
-    model: Transformer,
-    gpus: int,
-    machine: Machine,
-    attention: str,
-    workloads: str | Sequence[str] = (),
-) -> Chains:
-    chains = {}
-    for name in [workloads] if isinstance(workloads, str) else workloads or WORKLOADS:
-        check_choice("workload", workload := name.strip().lower(), WORKLOADS)
-        run = Pass(model, gpus, machine, workload == "training", attention == "fused")
-        chains[workload] = run.chains()
-    return chains
-
-
-def _sized(
-    model: Transformer, tokens: int | None, sequence: int | None, dtype: str | None
-) -> Transformer:
-    """Without a `sequence`, the longest that divides the tokens, up to the model's own."""
-    for name, count in (("tokens", tokens), ("sequence", sequence)):
-        check_range(name, 1 if count is None else count, 1, MAX_DIMENSION)
-    check_choice("dtype", dtype or model.dtype, tuple(DTYPE_BYTES))
-    tokens = tokens or (sequence or model.sequence) * model.batch
-    sequence = sequence or next(n for n in range(model.sequence, 0, -1) if tokens % n == 0)
-    if tokens % sequence:
-        raise InputError(f"{tokens} tokens are not a whole number of sequences of {sequence}")
-    return replace(model, sequence=sequence, batch=tokens // sequence, dtype=dtype or model.dtype)
+def _sizes(step: Pass) -> dict[str, int]:
+    sizes = {"sequence": step.model.sequence, "batch": step.model.batch}
+    if step.context is None:
+        return sizes
+    return sizes | {"context": step.context, "cache_bytes": step.cache_bytes}

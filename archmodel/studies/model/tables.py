@@ -1,6 +1,6 @@
 """The tables of `model`, from the runs of its chains."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -9,50 +9,61 @@ import pandas as pd
 
 from archmodel.results.tables import REFERENCE_SCHEME as SERIAL
 from archmodel.results.tables import TRAFFIC_COLUMNS, Run
-from archmodel.trace.model import NO_COLLECTIVE
+from archmodel.studies.model.steps import Step
+from archmodel.trace.model import ALL_GATHER, NO_COLLECTIVE
 from archmodel.workloads.transformer.passes import Chain
 from archmodel.workloads.transformer.tape import PARTS
 
 COMMUNICATION = "communication"
+PAYING_SPEEDUP = 1.01  # less may be the chance of where arrays lie
+_KEYS = ["scheme", "workload", "tokens"]
 _COSTS = ["time_us", "communication_us", *TRAFFIC_COLUMNS]
 _SHAPE = ["m", "n", "k", "batch"]
 
 
 class Job(NamedTuple):
-    workload: str
+    step: Step
     scheme: str
-    chain: int  # among the workload's
+    chain: int  # among the step's
 
 
 def model_tables(
-    chains: Mapping[str, Sequence[Chain]], runs: Mapping[Job, Run]
+    chains: Mapping[Step, Sequence[Chain]], runs: Mapping[Job, Run]
 ) -> dict[str, pd.DataFrame]:
+    """With several sizes of a workload, each has the column `tokens`, and there is `payoff`."""
     launches = pd.DataFrame(
-        {"scheme": job.scheme, "workload": job.workload, **row}
+        {"scheme": job.scheme, **job.step._asdict(), **row}
         for job, run in runs.items()
-        for row in _launches(chains[job.workload][job.chain], run)
+        for row in _launches(chains[job.step][job.chain], run)
     )
-    return {
+    tables = {
         "summary": _summary(launches),
         "shares": _shares(launches),
         "kernels": _kernels(launches),
         "chains": _chains(launches),
     }
+    if is_range(chains):
+        return tables | {"payoff": _payoff(tables["summary"])}
+    return {name: table.drop(columns="tokens") for name, table in tables.items()}
+
+
+def is_range(steps: Collection[Step]) -> bool:
+    return len(steps) > len({step.workload for step in steps})
 
 
 def _launches(chain: Chain, run: Run) -> Iterator[dict[str, Any]]:
     """Each lasts from the end of the one before it until the last GPU is through with it."""
     ends_us = np.max([gpu.stages["end_us"] for gpu in run.outcome.gpus], axis=0)
-    kernel_ends_us, counts = _kernel_ends_us(run, len(ends_us)), _counts(run)
+    (kernel_starts_us, kernel_ends_us), counts = _kernel_spans_us(run, len(ends_us)), _counts(run)
     stages = pairwise(accumulate((len(each.kernels) for each in chain.launches), initial=0))
     for launch, (first, end) in zip(chain.launches, stages, strict=True):
-        kernel, start_us, end_us = (
-            launch.kernels[0],
-            ends_us[first - 1] * (first > 0),
-            ends_us[end - 1],
-        )
+        kernel = launch.kernels[0]
+        start_us, end_us = ends_us[first - 1] if first else 0, ends_us[end - 1]
         communicates = kernel.collective != NO_COLLECTIVE
         exposed_us = end_us - max(kernel_ends_us[end - 1], start_us) if communicates else 0
+        if kernel.collective == ALL_GATHER:
+            launched_us = start_us + run.machine.compute.launch_ns / 1000
+            exposed_us += max(kernel_starts_us[first] - launched_us, 0)
         yield {
             "chain": chain.name,
             "kernel": launch.name,
@@ -66,15 +77,16 @@ def _launches(chain: Chain, run: Run) -> Iterator[dict[str, Any]]:
         }
 
 
-def _kernel_ends_us(run: Run, stages: int) -> np.ndarray:
-    """When each stage's last workgroup ends. What is left of the stage is communication."""
+def _kernel_spans_us(run: Run, stages: int) -> tuple[np.ndarray, np.ndarray]:
+    """When each stage's first workgroup starts and its last ends. The rest is communication."""
     assert run.plan
-    ends_us = np.zeros(stages)
+    starts_us, ends_us = np.full(stages, np.inf), np.zeros(stages)
     for gpu in run.outcome.gpus:
         tasks = run.plan.parts[gpu.rank].tasks
         own = tasks["in_kernel"] > 0
+        np.minimum.at(starts_us, tasks["stage"][own], gpu.tasks["start_us"][own])
         np.maximum.at(ends_us, tasks["stage"][own], gpu.tasks["end_us"][own])
-    return ends_us
+    return starts_us, ends_us
 
 
 def _counts(run: Run) -> dict[str, np.ndarray]:
@@ -90,29 +102,41 @@ def _counts(run: Run) -> dict[str, np.ndarray]:
 def _totals(launches: pd.DataFrame, *by: str) -> pd.DataFrame:
     totals = launches[_COSTS].mul(launches["launches"], axis=0)
     totals.insert(0, "launches", launches["launches"])
-    keys = [launches[name] for name in ("scheme", "workload", *by)]
+    keys = [launches[name] for name in (*_KEYS, *by)]
     return totals.groupby(keys, sort=False).sum().reset_index()
 
 
 def _summary(launches: pd.DataFrame) -> pd.DataFrame:
     summary = _totals(launches).drop(columns="launches")
-    serial_us = summary[summary["scheme"] == SERIAL].set_index("workload")["time_us"]
-    summary.insert(3, "speedup", summary["workload"].map(serial_us) / summary["time_us"])
+    serial_us = summary["time_us"].where(summary["scheme"] == SERIAL)
+    serial_us = serial_us.groupby([summary["workload"], summary["tokens"]]).transform("max")
+    summary.insert(len(_KEYS) + 1, "speedup", serial_us / summary["time_us"])
     return summary
+
+
+def _payoff(summary: pd.DataFrame) -> pd.DataFrame:
+    """The smallest size from which a scheme pays at every size that was run."""
+    rows = []
+    others = summary[summary["scheme"] != SERIAL]
+    for names, own in others.groupby(["scheme", "workload"], sort=False):
+        pays = (own["speedup"] >= PAYING_SPEEDUP)[::-1].cummin()
+        best = own.iloc[own["speedup"].argmax()]
+        rows.append((*names, own["tokens"][pays].min(), best["speedup"], best["tokens"]))
+    columns = ["scheme", "workload", "from_tokens", "best_speedup", "best_tokens"]
+    return pd.DataFrame(rows, columns=columns).astype({"from_tokens": "Int64"})
 
 
 def _shares(launches: pd.DataFrame) -> pd.DataFrame:
     rows = []
-    parts = _totals(launches, "part")
-    for (scheme, workload), own in parts.groupby(["scheme", "workload"], sort=False):
+    for keys, own in _totals(launches, "part").groupby(_KEYS, sort=False):
         times_us = dict(zip(own["part"], own["time_us"] - own["communication_us"], strict=True))
         times_us[COMMUNICATION] = own["communication_us"].sum()
         rows += [
-            (scheme, workload, part, times_us[part], times_us[part] / own["time_us"].sum())
+            (*keys, part, times_us[part], times_us[part] / own["time_us"].sum())
             for part in (COMMUNICATION, *PARTS)
             if times_us.get(part)
         ]
-    return pd.DataFrame(rows, columns=["scheme", "workload", "part", "time_us", "share"])
+    return pd.DataFrame(rows, columns=[*_KEYS, "part", "time_us", "share"])
 
 
 def _kernels(launches: pd.DataFrame) -> pd.DataFrame:
@@ -124,7 +148,7 @@ def _kernels(launches: pd.DataFrame) -> pd.DataFrame:
 
 def _chains(launches: pd.DataFrame) -> pd.DataFrame:
     """What was simulated, with the cost of one run."""
-    grouped = launches.groupby(["scheme", "workload", "chain"], sort=False)
+    grouped = launches.groupby([*_KEYS, "chain"], sort=False)
     counts = grouped.agg(
         kernels=("kernel", "size"),
         collectives=("collectives", "sum"),

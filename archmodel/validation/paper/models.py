@@ -7,10 +7,11 @@ import pandas as pd
 from archmodel.results.tables import REFERENCE_SCHEME as SERIAL
 from archmodel.schemes import select_schemes
 from archmodel.studies.model.runs import requests_of
-from archmodel.studies.model.study import chains_of
+from archmodel.studies.model.steps import DEFAULT_WORKLOADS, steps_of
 from archmodel.studies.model.tables import COMMUNICATION, model_tables
 from archmodel.validation.paper.bench import Bench
 from archmodel.workloads.transformer.dimensions import Transformer
+from archmodel.workloads.transformer.passes import Pass
 
 
 def model_table(
@@ -21,7 +22,8 @@ def model_table(
     rows = []
     for model, gpus in splits:
         name = f"{model.name}/{gpus}"
-        chains = chains_of(model, gpus, bench.machine, "unfused")
+        steps = steps_of(Pass(model, gpus, bench.machine, training=False, fused=False))
+        chains = {step: each.chains() for step, each in steps.items()}
         requests, _ = requests_of(chains, select_schemes([SERIAL, *schemes]), bench.machine)
         tables = model_tables(chains, bench.runner.run(requests, bar=name).runs)
         summary = tables["summary"].set_index(["workload", "scheme"])
@@ -34,6 +36,6 @@ def model_table(
                 for part in (COMMUNICATION, "attention")
             }
             | {f"{scheme}_speedup": summary["speedup"][workload, scheme] for scheme in schemes}
-            for workload in chains
+            for workload in DEFAULT_WORKLOADS
         ]
     return pd.DataFrame(rows)

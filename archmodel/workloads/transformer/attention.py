@@ -1,7 +1,4 @@
-"""Fused attention, in the manner of FlashAttention: the scores never reach memory.
-
-Only its matrix products cost time; the softmax runs on vector units, which are not modelled.
-"""
+"""Fused attention, in the manner of FlashAttention: the scores never reach memory."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,6 +12,9 @@ from archmodel.workloads.transformer.blocks import Heads
 
 OWN_ROWS = 128  # tokens that a workgroup keeps on chip
 STEP_ROWS = 64  # tokens that pass by them in one step
+# For each score: its row's maximum, the scaling, the exponential (at a quarter of the rate), its
+# row's sum, and the conversion for the second product.
+SOFTMAX_OPS = 1 + 1 + 4 + 1 + 1
 
 
 class _Tensor(NamedTuple):
@@ -87,7 +87,7 @@ def fused_attention(
         tensor.rows(tables, LOAD, own, own_rows)
     whole_steps, rest = np.divmod(end - first, STEP_ROWS)
     for start, count, repeat in ((first, STEP_ROWS, whole_steps), (end - rest, rest, rest > 0)):
-        tables.step(2 * OWN_ROWS * STEP_ROWS * depth, repeat)
+        tables.step(2 * OWN_ROWS * STEP_ROWS * depth, repeat, OWN_ROWS * STEP_ROWS * SOFTMAX_OPS)
         for op, tensors in ((LOAD, passing), (STORE, summed)):
             for tensor in tensors:
                 tensor.rows(tables, op, start, count)

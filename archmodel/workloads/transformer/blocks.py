@@ -3,13 +3,14 @@
 A block is a norm, some projections, and a sum with the residual stream.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from archmodel.trace.gemm import Gemm
 from archmodel.workloads.tables import ceil_div
 
 INPUT, ENCODED = "input", "encoded"  # the block's own input, and an encoder's output
+STATE_BYTES = 4  # of a number in a linear attention's state
 
 
 class Projection(NamedTuple):
@@ -48,6 +49,21 @@ class Heads(NamedTuple):
         return self._replace(query=self.query // gpus, kv=ceil_div(self.kv, gpus))
 
 
+class Cache(NamedTuple):
+    """The heads with which one GPU attends to its key-value cache."""
+
+    heads: Heads
+    values_in_keys: bool = False  # a value is the first part of its key, and is not stored again
+
+    @property
+    def head_numbers(self) -> int:
+        return self.heads.key_size + (0 if self.values_in_keys else self.heads.value_size)
+
+    @property
+    def token_numbers(self) -> int:
+        return self.heads.kv * self.head_numbers
+
+
 class Indexer(NamedTuple):
     """Small heads that score every key, so that sparse attention can select the best."""
 
@@ -80,6 +96,10 @@ class Block:
     def active_parameters(self, hidden: int) -> int:
         """Those that one token meets."""
         return self.parameters(hidden)
+
+    def cached_bytes(self, gpus: int, tokens: int, item_bytes: int) -> int:
+        """What each of `gpus` GPUs keeps of a sequence of `tokens`, to decode the next one."""
+        return 0
 
 
 @dataclass(frozen=True)
@@ -116,6 +136,20 @@ class Attention(Block):
             return min(self.window or self.chunk or sequence, sequence)
         far = sequence // (self.compression or 1)
         return min(self.window + min(self.selected or far, far), sequence)
+
+    def cache_on(self, gpus: int) -> Cache:
+        """All heads share a latent, so tensor parallelism repeats it on every GPU."""
+        heads = self.heads_on(gpus)
+        if self.kv_rank:
+            heads = Heads(heads.query, 1, self.kv_rank + self.rotary_size, self.kv_rank)
+        return Cache(heads, values_in_keys=bool(self.kv_rank or self.values_are_keys))
+
+    def cached_bytes(self, gpus: int, tokens: int, item_bytes: int) -> int:
+        kept = replace(self, selected=tokens if self.selected else 0).reach(tokens)
+        numbers = 0 if self.reuses_cache else kept * self.cache_on(gpus).token_numbers
+        if self.indexer:
+            numbers += tokens // (self.compression or 1) * self.indexer.key_size
+        return numbers * item_bytes
 
     def inputs(self, gpus: int) -> list[Inputs]:
         """In order. `ip` makes the queries, and whatever else is sliced and has the same source."""
@@ -167,6 +201,10 @@ class LinearAttention(Block):
     scalars: int = 0  # that each head projects from a token: step sizes and decays
     decay_rank: int = 0  # a decay for each feature passes through a projection this narrow
     gate_rank: int = 0  # so does the output's gate; at 0 it is a part of `linear ip`
+
+    def cached_bytes(self, gpus: int, tokens: int, item_bytes: int) -> int:
+        heads = self.heads.on(gpus)
+        return heads.query * heads.key_size * heads.value_size * STATE_BYTES
 
     def projections(self, hidden: int, gpus: int) -> list[Projection]:
         heads = self.heads.on(gpus)

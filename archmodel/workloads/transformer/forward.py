@@ -6,22 +6,27 @@ from functools import cache
 
 from archmodel.trace.model import Extent
 from archmodel.workloads.tables import ceil_div
-from archmodel.workloads.transformer.attention import Mask, fused_attention
+from archmodel.workloads.transformer.attention import SOFTMAX_OPS, Mask, fused_attention
 from archmodel.workloads.transformer.blocks import (
     ENCODED,
     INPUT,
+    STATE_BYTES,
     Attention,
     Block,
+    Cache,
     Experts,
     Heads,
     LinearAttention,
     Mlp,
     Projection,
 )
+from archmodel.workloads.transformer.decoding import attend_to_cache
 from archmodel.workloads.transformer.dimensions import Layer, Transformer
 from archmodel.workloads.transformer.tape import ATTENTION, Tape, Tensor
 
 Weights = dict[str, Projection]
+# Vector operations for each element. An exponential or a division counts as four.
+NORM_OPS, ROTARY_OPS, ACTIVATION_OPS, STATE_OPS = 3, 2, 12, 4
 
 
 @dataclass(frozen=True)
@@ -30,18 +35,22 @@ class Forward:
     tape: Tape
     training: bool
     fused: bool = True
+    context: int | None = None  # in a decode step, the tokens that each sequence has in the cache
 
     def layer(self, layer: Layer) -> None:
         model, tape = self.model, self.tape
         numbers = model.tokens * model.hidden
         normed = residual = tape.tensor(model.streams * numbers)
+        residual.divided, gather = tape.sequence_parallel, cache(tape.gather)
         for block in layer:
             mixing = [tape.project(model.mixing, residual)] if model.streams > 1 else []
             if block.norms:  # a block without one has the same input as the block before it
-                normed = tape.stream("norm", [residual, *mixing], numbers, saved=[residual])
-            output = self._block(block, normed)
+                normed = tape.stream(
+                    "norm", [residual, *mixing], numbers, saved=[residual], ops=NORM_OPS
+                )
+            output = self._block(block, gather(normed) if getattr(block, "sliced", 1) else normed)
             for _ in range(block.norms - 1):
-                output = tape.stream("output norm", [output], saved=[output])
+                output = tape.stream("output norm", [output], saved=[output], ops=NORM_OPS)
             if mixing:
                 residual = tape.stream("residual", [residual, output, *mixing], saved=[residual])
             else:
@@ -53,7 +62,7 @@ class Forward:
         if isinstance(block, Attention):
             return self._attention(block, weights, source)
         if isinstance(block, LinearAttention):
-            return self._linear_attention(weights, source)
+            return self._linear_attention(block, weights, source)
         if isinstance(block, Experts):
             return self._experts(block, weights, source)
         assert isinstance(block, Mlp)
@@ -66,7 +75,7 @@ class Forward:
     ) -> Tensor:
         wide = self.tape.project(fc1, source)
         name, numbers = f"{mlp.owner} activation".strip(), wide.numbers // (1 + mlp.gated)
-        activated = self.tape.stream(name, [wide], numbers, saved=[wide])
+        activated = self.tape.stream(name, [wide], numbers, saved=[wide], ops=ACTIVATION_OPS)
         return self.tape.project(fc2, activated, reduce=reduce)
 
     def _experts(self, experts: Experts, weights: Weights, source: Tensor) -> Tensor:
@@ -91,7 +100,7 @@ class Forward:
             terms.append(tape.project(weights["shared gate"], source))
         return tape.stream("combine", terms, source.numbers, saved=saved, reduce=True)
 
-    def _linear_attention(self, weights: Weights, source: Tensor) -> Tensor:
+    def _linear_attention(self, block: Block, weights: Weights, source: Tensor) -> Tensor:
         tape, output = self.tape, weights["linear op"]
         source = tape.enter(source)
         inputs = [tape.project(weights["linear ip"], source)]
@@ -100,6 +109,10 @@ class Forward:
             parts = tape.split(latent, *(each.inputs for each in wide))
             inputs += map(tape.project, wide, parts)
         numbers = self.model.tokens * output.inputs
+        if self.context is not None:
+            state = tape.array(self.model.batch * block.cached_bytes(tape.gpus, 1, 1))
+            elements = state.size_bytes // STATE_BYTES
+            tape.sweep("state update", ATTENTION, elements, [state], [state], ops=STATE_OPS)
         states = tape.stream("recurrence", inputs, numbers, saved=inputs, part=ATTENTION)
         return tape.project(output, states, reduce=True)
 
@@ -111,8 +124,11 @@ class Forward:
             tape.stream("compress", [wide], ceil_div(wide.numbers, block.compression), saved=[wide])
         if block.indexer:
             self._index(block, weights, source, made.get("query rank", source))
-        attend = self._fused_scores if self.fused else self._unfused_scores
-        context = attend(block, heads, made["queries"], made["keys"], made["values"])
+        if self.context is None:
+            attend = self._fused_scores if self.fused else self._unfused_scores
+            context = attend(block, heads, *self._attended(block, made))
+        else:
+            context = self._cached_scores(block, made["queries"], self.context)
         if gate := made.get("gate"):
             context = tape.stream("output gate", [context, gate], saved=[context, gate])
         if block.output_rank:
@@ -121,18 +137,42 @@ class Forward:
 
     def _inputs(self, block: Attention, weights: Weights, source: Tensor) -> dict[str, Tensor]:
         """The queries, keys and values, and whatever else is projected on the way to them."""
-        tape, tokens, heads = self.tape, self.model.tokens, block.heads_on(self.tape.gpus)
+        tape, enter = self.tape, cache(self.tape.enter)
         made = {INPUT: source, ENCODED: tape.tensor(source.numbers) if block.cross else source}
-        enter = cache(tape.enter)
         for name, origin, widths, sliced in block.inputs(tape.gpus):
+            if name == "kv" and self.context is not None and origin != INPUT:
+                continue  # the cache holds the latents, or the encoder's keys and values
             output = tape.project(weights[name], enter(made[origin]) if sliced else made[origin])
+            if name == "ip" and self.fused and not block.cross:
+                output = tape.stream("rotary and cache", [output], part=ATTENTION, ops=ROTARY_OPS)
             made |= zip(widths, tape.split(output, *widths.values()), strict=True)
-        numbers = tokens * heads.kv * heads.key_size
-        if block.rotary_size:
-            made["keys"] = tape.stream("join keys", [made["keys"], made["rotary"]], numbers)
+        return made
+
+    def _attended(self, block: Attention, made: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        tape, heads = self.tape, block.heads_on(self.tape.gpus)
+        numbers = self.model.tokens * heads.kv * heads.key_size
         if block.reuses_cache:
-            made["keys"], made["values"] = tape.tensor(numbers), tape.tensor(numbers)
-        return {"values": made["keys"]} | made
+            return made["queries"], tape.tensor(numbers), tape.tensor(numbers)
+        keys = made["keys"]
+        if block.rotary_size:
+            keys = tape.stream("join keys", [keys, made["rotary"]], numbers)
+        return made["queries"], keys, made.get("values", keys)
+
+    def _cached_scores(self, block: Attention, queries: Tensor, context: int) -> Tensor:
+        """Latent attention absorbs the keys' weights in the queries, the values' in the output."""
+        tape, (count, _, key_size, value_size) = self.tape, block.heads_on(self.tape.gpus)
+        if block.kv_rank:
+            plain, _ = tape.split(queries, key_size - block.rotary_size, block.rotary_size)
+            absorb = Projection("absorb keys", key_size - block.rotary_size, block.kv_rank, count)
+            queries = tape.project(absorb, plain)
+        keys = context % block.chunk + 1 if block.chunk else block.reach(context + 1)
+        shape = block.cache_on(tape.gpus), queries, self.model.batch, keys
+        output = attend_to_cache(tape, "cached attention", *shape)
+        if block.kv_rank:
+            return tape.project(
+                Projection("absorb values", block.kv_rank, value_size, count), output
+            )
+        return output
 
     def _index(self, block: Attention, weights: Weights, source: Tensor, narrow: Tensor) -> None:
         """No gradient passes through a selection. Where every key is selected, none is scored."""
@@ -140,16 +180,19 @@ class Forward:
         model, tape, (count, size, _) = self.model, self.tape, block.indexer
         keys = tape.project(weights["index keys"], source, trained=False)
         queries = tape.project(weights["index queries"], narrow, trained=False)
-        scored = model.sequence // (block.compression or 1)
-        if scored > block.selected:
-            shape = Heads(count, 1, size, 0), model.batch, model.sequence, model.dtype
+        length = model.sequence if self.context is None else self.context + 1
+        scored, heads = length // (block.compression or 1), Heads(count, 1, size, 0)
+        if scored > block.selected and self.context is not None:
+            attend_to_cache(tape, "index scores", Cache(heads), queries, model.batch, scored)
+        elif scored > block.selected:
+            shape = heads, model.batch, model.sequence, tape.dtype
             at = queries.extent.address, keys.extent.address, 0, 0
             kernel = fused_attention(*shape, mask=Mask(block.causal, window=scored), at=at)
             tape.launch("index scores", ATTENTION, kernel)
 
     def _fused_scores(self, block: Attention, heads: Heads, *inputs: Tensor) -> Tensor:
         model, tape = self.model, self.tape
-        shape = heads, model.batch, model.sequence, model.dtype
+        shape = heads, model.batch, model.sequence, tape.dtype
         reach = block.reach(model.sequence)
         mask = Mask(block.causal, chunk=reach) if block.chunk else Mask(block.causal, window=reach)
         name = "causal attention" if block.causal else "attention"
@@ -173,7 +216,7 @@ class Forward:
         first = Projection("scores", heads.key_size, length, copies)
         scores = tape.project(first, queries, weights=keys, part=ATTENTION)
         scores = tape.stream("scale and mask", [scores], part=ATTENTION)
-        scores = tape.stream("softmax", [scores], saved=[scores], part=ATTENTION)
+        scores = tape.stream("softmax", [scores], saved=[scores], part=ATTENTION, ops=SOFTMAX_OPS)
         if self.training:
             scores = tape.stream("dropout", [scores], part=ATTENTION)
         second = Projection("context", length, heads.value_size, copies)

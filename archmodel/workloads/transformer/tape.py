@@ -9,8 +9,16 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from archmodel.machine import Machine
-from archmodel.trace.gemm import Gemm, Operands
-from archmodel.trace.model import ALL_REDUCE, DTYPE_BYTES, NO_COLLECTIVE, Extent, Kernel
+from archmodel.trace.gemm import DTYPE_BITS, Gemm, Operands, bytes_of
+from archmodel.trace.model import (
+    ALL_GATHER,
+    ALL_REDUCE,
+    DTYPE_BYTES,
+    NO_COLLECTIVE,
+    REDUCE_SCATTER,
+    Extent,
+    Kernel,
+)
 from archmodel.workloads.gemm.kernel import library_kernels
 from archmodel.workloads.streaming import streaming_kernel
 from archmodel.workloads.tables import place
@@ -23,6 +31,13 @@ PARTS = SLICED_GEMM, GEMM, ATTENTION, MEMORY_BOUND, OPTIMIZER = (
     "memory-bound",
     "optimizer",
 )
+
+QUANTIZE_OPS = 3  # for each number: its block's largest magnitude, the scaling and the clamp
+
+
+def wide_dtype(dtype: str) -> str:
+    """What a GEMM of this type writes in a model, and what the other kernels work in."""
+    return dtype if DTYPE_BITS[dtype] >= 16 else "bf16"
 
 
 class Launch(NamedTuple):
@@ -39,6 +54,7 @@ class Tensor:
     numbers: int
     whole: "Tensor | None" = None  # that it is a part of
     shared: bool = False  # each GPU finds a part of its gradient, so an all-reduce completes it
+    divided: bool = False  # sequence parallelism: a GPU has only the chunk with its own tokens
     readers: int = 0  # operations that send it a gradient
     gradients: list[Extent] = field(default_factory=list)  # those that have come so far
     gradient: Extent | None = None  # their sum
@@ -56,8 +72,13 @@ class _Step(NamedTuple):
 
 
 class Tape:
-    def __init__(self, machine: Machine, gpus: int, dtype: str) -> None:
-        self.machine, self.gpus, self.dtype = machine, gpus, dtype
+    def __init__(
+        self, machine: Machine, gpus: int, dtype: str, sequence_parallel: bool = False
+    ) -> None:
+        self.machine, self.gpus, self.sequence_parallel = machine, gpus, sequence_parallel
+        self.weight_dtype, self.dtype = dtype, wide_dtype(dtype)
+        self._quantized: dict[Extent, Extent] = {}
+        self._ungathered: set[Extent] = set()  # the next kernel that reads one gathers it
         self._launches: list[Launch] = []
         self._steps: list[_Step] = []
         self._end = 0
@@ -68,10 +89,15 @@ class Tape:
         return launches
 
     def tensor(self, numbers: int, item_bytes: int | None = None) -> Tensor:
-        size_bytes = numbers * (item_bytes or DTYPE_BYTES[self.dtype])
+        return Tensor(self.array(numbers * (item_bytes or DTYPE_BYTES[self.dtype])), numbers)
+
+    def weights(self, numbers: int) -> Tensor:
+        return Tensor(self.array(bytes_of(numbers, self.weight_dtype)), numbers)
+
+    def array(self, size_bytes: int) -> Extent:
         (address,) = place(size_bytes, start=self._end)
         self._end = address + size_bytes
-        return Tensor(Extent(address, size_bytes), numbers)
+        return Extent(address, size_bytes)
 
     def split(self, whole: Tensor, *widths: int) -> list[Tensor]:
         """Into parts of these proportions. Each counts as one run of bytes, not as columns."""
@@ -91,10 +117,19 @@ class Tape:
 
         Its counterpart `g` is the `reduce` of the operation that ends the slicing.
         """
+        if self.sequence_parallel:  # `gather` has done it for the whole block
+            return tensor
         if tensor.whole:
             tensor.shared = True
             return tensor
         return self.record([tensor], Tensor(tensor.extent, tensor.numbers, shared=True), None)
+
+    def gather(self, tensor: Tensor) -> Tensor:
+        """All GPUs' tokens. The all-gather goes with the first kernel that reads them."""
+        if not tensor.divided:
+            return tensor
+        whole = Tensor(self._to_gather(tensor.extent, tensor.numbers), tensor.numbers, shared=True)
+        return self.record([tensor], whole, None)
 
     def project(
         self,
@@ -108,16 +143,25 @@ class Tape:
     ) -> Tensor:
         """`weights` are the projection's own, unless an earlier kernel has made them."""
         name, rows = projection.name, source.numbers // (projection.inputs * projection.copies)
-        matrix = weights or self.tensor(projection.weights)
-        output = self.tensor(projection.copies * rows * projection.outputs)
-        a, b = source.extent, matrix.extent
-        self._gemm(name, part, projection.forward(rows), a, b, output.extent, reduce)
+        matrix = weights or self.weights(projection.weights)
+        output = self._output(projection.copies * rows * projection.outputs, source, reduce)
+        own_rows = rows // self.gpus if source.divided else rows
+
+        def operand(extent: Extent, numbers: int) -> Extent:
+            return extent if weights else self._quantize(extent, numbers, source.divided)
+
+        def multiply(suffix: str, gemm: Gemm, at: Sequence[Extent], reduce: bool) -> None:
+            gemm = replace(gemm, dtype=self.dtype if weights else self.weight_dtype)
+            by_token = [each for each in at if each not in (matrix.extent, matrix.gradient)]
+            self._gemm(name + suffix, part, gemm, at, reduce, by_token * source.divided)
+
+        a, b = operand(source.extent, source.numbers), matrix.extent
+        multiply("", projection.forward(own_rows), (a, b, output.extent), reduce)
 
         def backward(incoming: Extent, targets: Sequence[Extent], reduce: bool) -> None:
-            gemm = projection.input_gradient(rows)
-            self._gemm(f"{name} dX", part, gemm, incoming, b, targets[0], reduce)
-            gemm = projection.weight_gradient(rows)
-            self._gemm(f"{name} dW", part, gemm, incoming, a, targets[1], False)
+            incoming = operand(incoming, output.numbers)
+            multiply(" dX", projection.input_gradient(own_rows), (incoming, b, targets[0]), reduce)
+            multiply(" dW", projection.weight_gradient(own_rows), (incoming, a, targets[1]), False)
 
         return self.record([source, matrix], output, backward) if trained else output
 
@@ -130,21 +174,22 @@ class Tape:
         saved: Sequence[Tensor] = (),
         part: str = MEMORY_BOUND,
         reduce: bool = False,
+        ops: int = 1,
     ) -> Tensor:
         """One pass over memory, to an output of `numbers`. Backward, `saved` are read again."""
-        output = self.tensor(numbers or inputs[0].numbers)
-        elements = min(inputs[0].numbers, output.numbers)
-        self.sweep(name, part, elements, _extents(inputs), [output.extent], reduce)
+        output = self._output(numbers or inputs[0].numbers, inputs[0], reduce)
+        elements, divided = min(inputs[0].numbers, output.numbers), inputs[0].divided
+        self.sweep(name, part, elements, _extents(inputs), [output.extent], reduce, ops, divided)
 
         def backward(incoming: Extent, targets: Sequence[Extent], reduce: bool) -> None:
             reads = [incoming, *_extents(saved)]
-            self.sweep(f"{name} backward", part, elements, reads, targets, reduce)
+            self.sweep(f"{name} backward", part, elements, reads, targets, reduce, 2 * ops, divided)
 
         return self.record(inputs, output, backward)
 
     def add(self, name: str, first: Tensor, second: Tensor) -> Tensor:
-        output = self.tensor(first.numbers)
-        self.sweep(name, MEMORY_BOUND, first.numbers, _extents([first, second]), [output.extent])
+        output, terms = self._output(first.numbers, first), _extents([first, second])
+        self.sweep(name, MEMORY_BOUND, first.numbers, terms, [output.extent], divided=first.divided)
         first.sum_name = f"{name} backward"
         return self.record([first, second], output, None)
 
@@ -156,15 +201,27 @@ class Tape:
         reads: Sequence[Extent],
         writes: Sequence[Extent],
         reduce: bool = False,
+        ops: int = 1,
+        divided: bool = False,
     ) -> None:
-        """Launch a memory-bound kernel. An all-reduce is of the first array that it writes."""
-        kernel = streaming_kernel(name, elements, reads, writes)
-        kernel = replace(kernel, dtype=self.dtype, output=writes[0])
-        self.launch(name, part, kernel, reduce=reduce)
+        """Launch a memory-bound kernel. A reduction is of the first array that it writes.
+
+        An element takes `ops` vector operations, and a conversion for each array.
+        """
+        arrays, ways = (*reads, *writes), self.gpus if divided else 1
+        own = [Extent(each.address, each.size_bytes // ways) for each in arrays]
+        ops += len(arrays)
+        kernel = streaming_kernel(name, elements // ways, own[: len(reads)], own[len(reads) :], ops)
+        kernel = replace(kernel, dtype=self.dtype, input=own[0], output=own[len(reads)])
+        self.launch(name, part, replace(kernel, divided=arrays * divided), reduce=reduce)
 
     def launch(self, name: str, part: str, *kernels: Kernel, reduce: bool = False) -> None:
-        first, *others = kernels
-        collective = ALL_REDUCE if reduce and self.gpus > 1 else NO_COLLECTIVE
+        (first, *others), collective = kernels, NO_COLLECTIVE
+        if first.input in self._ungathered:
+            self._ungathered.remove(first.input)
+            collective = ALL_GATHER
+        elif reduce and self.gpus > 1:
+            collective = REDUCE_SCATTER if self.sequence_parallel else ALL_REDUCE
         first = replace(first, name=name, collective=collective)
         self._launches.append(Launch(name, part, (first, *others)))
 
@@ -180,6 +237,8 @@ class Tape:
             incoming, first = self._gradient(output), inputs[0]
             targets = [incoming] * len(inputs)
             if backward:
+                if output.divided and not first.divided:
+                    incoming = self._to_gather(incoming, output.numbers)
                 targets = [self._target(tensor) for tensor in inputs]
                 backward(incoming, targets, first.shared and first.readers == 1)
             for tensor, target in zip(inputs, targets, strict=True):
@@ -202,16 +261,46 @@ class Tape:
             tensor.gradient = gradient
         elif len(tensor.gradients) == tensor.readers:
             terms, total = tensor.gradients, [self._gradient(tensor)]
-            self.sweep(tensor.sum_name, MEMORY_BOUND, tensor.numbers, terms, total, tensor.shared)
+            name, numbers = tensor.sum_name, tensor.numbers
+            self.sweep(name, MEMORY_BOUND, numbers, terms, total, tensor.shared, 1, tensor.divided)
+
+    def _output(self, numbers: int, source: Tensor, reduce: bool = False) -> Tensor:
+        divided = source.divided or (reduce and self.sequence_parallel)
+        return replace(self.tensor(numbers), divided=divided)
+
+    def _to_gather(self, extent: Extent, numbers: int) -> Extent:
+        """Each GPU quantizes its own tokens, so that fewer bytes travel."""
+        extent = self._quantize(extent, numbers, divided=True)
+        self._ungathered.add(extent)
+        return extent
+
+    def _quantize(self, extent: Extent, numbers: int, divided: bool) -> Extent:
+        """The same numbers in the weights' type, which a GEMM needs of both its operands."""
+        if extent.size_bytes == bytes_of(numbers, self.weight_dtype):
+            return extent
+        if extent not in self._quantized:
+            narrow = self._quantized[extent] = self.weights(numbers).extent
+            self.sweep(
+                "quantize", MEMORY_BOUND, numbers, [extent], [narrow], False, QUANTIZE_OPS, divided
+            )
+        return self._quantized[extent]
 
     def _gemm(
-        self, name: str, part: str, gemm: Gemm, a: Extent, b: Extent, c: Extent, reduce: bool
+        self,
+        name: str,
+        part: str,
+        gemm: Gemm,
+        operands: Sequence[Extent],
+        reduce: bool,
+        divided: Sequence[Extent] = (),
     ) -> None:
-        chunks, (workspace,) = self.gpus if reduce else 1, place(0, start=self._end)
-        at = Operands(a.address, b.address, c.address, workspace=workspace)
-        gemm = replace(gemm, dtype=self.dtype)
+        a, b, c = operands
+        chunks = self.gpus if reduce or a in self._ungathered else 1
+        at = Operands(a.address, b.address, c.address, workspace=self.array(0).address)
+        gemm = replace(gemm, out_dtype=self.dtype)
         kernels = library_kernels(gemm, self.machine, chunks=chunks, at=at)
         self._end = max(self._end, *(kernel.end_address for kernel in kernels))
+        kernels = tuple(replace(kernel, divided=tuple(divided)) for kernel in kernels)
         self.launch(name, SLICED_GEMM if chunks > 1 else part, *kernels, reduce=reduce)
 
 

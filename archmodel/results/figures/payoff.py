@@ -1,0 +1,44 @@
+"""A model's speed-up under each scheme, against the size of its step."""
+
+from itertools import cycle
+
+import pandas as pd
+from matplotlib.ticker import NullLocator
+
+from archmodel.results.figures.style import INK, Figure, Scene, new_figure, plain
+from archmodel.results.tables import REFERENCE_SCHEME as SERIAL
+
+_COLUMNS = {"scheme", "workload", "tokens", "speedup"}
+_COLOURS = ("#004488", "#BB5566", "#DDAA33", "#117733", "#88CCEE", "#AA4499", "#999933", "#777777")
+
+
+def payoff(scene: Scene) -> Figure | None:
+    summary = scene.result.tables.get("summary", pd.DataFrame())
+    if "payoff" not in scene.result.tables or not set(summary.columns) >= _COLUMNS:
+        return None
+    numbers = summary[["tokens", "speedup"]].apply(pd.to_numeric, errors="coerce")
+    summary = summary.assign(**numbers).dropna(subset=list(_COLUMNS)).query("tokens > 0")
+    if summary.empty:
+        return None
+    schemes = [name for name in summary["scheme"].unique() if name != SERIAL]
+    looks = dict(zip(schemes, zip(cycle(_COLOURS), cycle("osD^vPX"), strict=False), strict=False))
+    figure, lines = new_figure(2.8), {}
+    workloads = summary.groupby("workload", sort=False)
+    panels = figure.subplots(1, len(workloads), sharey=True, squeeze=False)[0]
+    for axes, (workload, rows) in zip(panels, workloads, strict=True):
+        axes.axhline(1, color=INK, linewidth=0.8)
+        for scheme, (colour, marker) in looks.items():
+            own = rows[rows["scheme"] == scheme]
+            look = {"color": colour, "marker": marker, "markersize": 4, "label": plain(str(scheme))}
+            (lines[scheme],) = axes.plot(own["tokens"], own["speedup"], **look)
+        axes.set(title=plain(str(workload)), xscale="log")
+        axes.set_xlabel("sequences" if workload == "decode" else "tokens")
+        sizes = sorted(set(rows["tokens"]))
+        axes.set_xticks(sizes, [f"{size:,.0f}" for size in sizes])
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.grid(axis="y")
+    panels[0].set_ylabel("speed-up over serial")
+    if estimate := scene.result.provenance.get("estimate"):
+        figure.supxlabel(f"These are {estimate}.".replace("$", ""))
+    figure.add_legend({}, list(lines.values()))
+    return figure

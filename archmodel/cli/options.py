@@ -131,6 +131,11 @@ request_bytes = click.option(
 jobs = click.option(
     "--jobs", type=click.IntRange(1), metavar="N", help="Cores to use.  [default: all]"
 )
+tune = click.option(
+    "--tune",
+    is_flag=True,
+    help="Search each scheme's kernel and knobs on a scale model, and run the best few exactly.",
+)
 scale = click.option(
     "--scale",
     metavar="S|auto",

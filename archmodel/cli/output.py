@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import shlex
 import sys
 from collections.abc import Callable, Container, Mapping
 from pathlib import Path
@@ -38,6 +39,7 @@ def emit(
             click.echo(result.to_json())
         else:
             show(result)
+            _say_tuned(result)
             if estimate := result.provenance.get("estimate"):
                 say(f"\nThese are {estimate}; without --scale the run is exact.", "bold")
             _say_audit_passed(result)
@@ -56,6 +58,16 @@ def emit(
         note(f"... and {len(result.failures) - MAX_FAILURES_SHOWN} more")
     if result.failures:
         raise click.exceptions.Exit(EXIT_FAILED)
+
+
+def _say_tuned(result: Result) -> None:
+    if "tuning" in result.tables and len(tried := result.tuning):
+        finalists = tried["time_us"].notna().sum()
+        say(
+            f"\nTuned over {len(tried)} settings, {finalists} of them finalists. To repeat:", "bold"
+        )
+        for option in result.provenance["tuned"].values():
+            say(f"  --scheme {shlex.quote(option)}")
 
 
 def _say_audit_passed(result: Result) -> None:

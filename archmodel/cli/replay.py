@@ -12,6 +12,7 @@ from archmodel.cli.progress import progress_bar
 
 @click.command()
 @options.replay_job
+@options.tune
 @options.audit
 @options.commands
 @click.option("--export", type=options.FILE, help="Write one scheme's DRAM requests as a trace.")

@@ -32,6 +32,7 @@ from archmodel.studies.simulate import (
     run_requests,
 )
 from archmodel.studies.trust import warn_if_inherited_costs_limit
+from archmodel.studies.tuning import tune_schemes
 from archmodel.trace.model import (
     ALL_GATHER,
     ALL_REDUCE,
@@ -63,6 +64,7 @@ def replay(
     collective: PathLike | Program | None = None,
     all_gpus: bool = False,
     independent: bool = False,
+    tune: bool = False,
     player_mhz: float | None = None,
     request_bytes: int | None = None,
     **run: Unpack[RunOptions],
@@ -98,6 +100,8 @@ def replay(
                 f"{path or workload.name}: a request trace goes straight to one GPU's DRAM; "
                 "it takes no scheme, collective or GPU count"
             )
+        if tune:
+            raise InputError(f"{path or workload.name}: a request trace has no scheme to tune")
         facts = {"trace": _describe(workload, path), "plug_ins": plug_in_digests(machine, ())}
         runs = run_requests(machine, workload.batches(machine.dram), **run)
         return result_of(runs, provenance("replay", machine, **facts))
@@ -114,7 +118,16 @@ def replay(
         for variant in variants
     }
     plug_ins = plug_in_digests(machine, variants)
-    (runs, skipped), reference = _run(requests, bool(collectives), run)
+    runner, tuning = Runner(**run), None
+    if tune:
+        tuning = tune_schemes(
+            {name: [(each, 1)] for name, each in requests.items()}, overrides, runner
+        )
+        requests = {
+            name: replace(requests[name], variant=won) for name, won in tuning.winners.items()
+        }
+        variants = list(tuning.winners.values())
+    (runs, skipped), reference = _run(requests, bool(collectives), runner)
     warn_if_inherited_costs_limit([reference])
     names = [each if isinstance(each, str) else each.name for each in collectives]
     options = {
@@ -131,7 +144,7 @@ def replay(
     facts = {"trace": _describe(workload, path), "options": options, "skipped": skipped}
     result = result_of(runs, provenance("replay", machine, **facts, plug_ins=plug_ins))
     add_overlap_columns(result, gemm_us(reference), independent=independent)
-    return result
+    return tuning.added_to(result) if tuning else result
 
 
 def _describe(workload: Trace | RequestTrace, path: Path | None) -> dict[str, Any]:
@@ -172,7 +185,7 @@ def _say_which_gemm_communicates(trace: Trace, collective: Collective | None) ->
 
 
 def _run(
-    requests: dict[str, Request], communicates: bool, options: RunOptions
+    requests: dict[str, Request], communicates: bool, runner: Runner
 ) -> tuple[Batch[str], Run]:
     """The schemes' runs, and one that shows the GEMM alone: serial's, or else one of its own."""
     first = next(iter(requests.values()))
@@ -183,10 +196,10 @@ def _run(
     lines //= max(SAFE_SCALES) if scale == AUTO else scale
     foreseen = dict.fromkeys(requests if communicates else [SERIAL], lines)
     forecast.check_lines(foreseen)
-    announced = forecast.announce_if_long(foreseen, cores_for(options.get("jobs")))
+    announced = forecast.announce_if_long(foreseen, cores_for(runner.options.get("jobs")))
     if SERIAL not in requests:
         (serial,) = select_schemes(SERIAL)
         alone = Request(trace, machine, serial, NO_COLLECTIVE, aside=True)
         requests = requests | {_GEMM_ALONE: alone}
-    batch = Runner(**options).run(requests, announced=announced)
+    batch = runner.run(requests, announced=announced)
     return batch, batch.runs.get(SERIAL) or batch.runs.pop(_GEMM_ALONE)

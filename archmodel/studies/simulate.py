@@ -28,6 +28,7 @@ from archmodel.units import format_size
 
 Progress = Callable[[str, float], None]  # a label, and the fraction done; NaN if unknown
 Listener = Callable[[NDArray[np.void]], None]
+WATCHING = ("audit", "commands", "export")  # the options that follow every byte of a run
 
 
 class RunOptions(TypedDict, total=False):
@@ -114,7 +115,7 @@ def run_plans(
 def _scale_models(plans: Mapping[str, Plan], options: RunOptions) -> dict[str, ScaleModel]:
     """Each plan at the study's scale. Those that must run whole say so."""
     scale, used = current_setting()
-    watching = [name for name in ("audit", "commands", "export") if options.get(name)]
+    watching = [name for name in WATCHING if options.get(name)]
     if watching and scale != 1:
         warn(f"--{watching[0]} needs every byte, so the run is not thinned and runs whole")
         scale = 1

@@ -34,6 +34,7 @@ OPTIONS: dict[str, tuple[type, ...]] = {
     "all_gpus": (bool,),
     "independent": (bool,),
     "scale": (int, str),
+    "tune": (bool,),
 }
 _OTHER_KEYS = ("version", "schemes", "placements", "set", "grid")
 _POLICY_HINT = 'a sweep takes a policy as a file, like "arbiter.policy" = "mine.py" under [set]'

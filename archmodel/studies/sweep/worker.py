@@ -28,6 +28,7 @@ from archmodel.workloads.gemm.kernel import gemm_trace
 from archmodel.workloads.placement import relocated
 from archmodel.workloads.transformer.sublayers import sublayer_trace
 
+_OF_REPLAY = ("gpus", "all_gpus", "independent", "scale", "tune")
 Rows = list[dict[str, Any]]  # of `summary`, in JSON's types; a failed scheme's has `error`
 
 
@@ -101,10 +102,9 @@ def _replay_of(point: Point, files: Mapping[str, Any]) -> Callable[..., Result]:
         if isinstance(trace, RequestTrace):
             raise InputError("a request trace has no buffers to place")
         trace = relocated(trace, seed=point.placement)
-    passed = {key: options[key] for key in ("gpus", "all_gpus", "independent") if key in options}
+    passed = {key: options[key] for key in _OF_REPLAY if key in options}
     collective = files.get("collective") or options.get("collective")
-    scale = options.get("scale")
-    return partial(replay, trace, config=machine, collective=collective, scale=scale, **passed)
+    return partial(replay, trace, config=machine, collective=collective, **passed)
 
 
 def _rows(run: Callable[..., Result], point: Point) -> Rows:

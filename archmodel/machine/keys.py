@@ -1,10 +1,13 @@
 """The dotted keys of a config, and their values as people type them."""
 
+import ast
+import inspect
 import os
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from itertools import pairwise
 from operator import attrgetter
 from typing import Any, get_args
 
@@ -30,6 +33,22 @@ def _fields(section: type[BaseModel], prefix: str) -> Iterator[tuple[str, FieldI
             yield from _fields(type(field.default), f"{prefix}{name}.")
         else:
             yield prefix + name, field
+
+
+@cache
+def meanings(section: type[BaseModel] = Machine) -> dict[str, str]:
+    """Each key's docstring. Pydantic would read them at every start, which is slow."""
+    found = {}
+    for base in reversed(section.__mro__[: section.__mro__.index(BaseModel)]):
+        (definition,) = ast.parse(inspect.getsource(base)).body
+        assert isinstance(definition, ast.ClassDef)
+        for field, after in pairwise(definition.body):
+            if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr):
+                found[ast.unparse(field.target)] = " ".join(ast.literal_eval(after.value).split())
+    for name, info in section.model_fields.items():
+        if isinstance(info.default, BaseModel):
+            found |= {f"{name}.{key}": text for key, text in meanings(type(info.default)).items()}
+    return found
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

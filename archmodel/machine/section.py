@@ -10,9 +10,9 @@ Size = Annotated[int, BeforeValidator(parse_size), Field(gt=0)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
-    )
+    """A field's docstring is its meaning in the manual; `keys.meanings` reads it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 def is_power_of_two(count: int) -> bool:

@@ -4,15 +4,12 @@ import json
 import math
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote, unquote
 
-import h5py
 import numpy as np
 import pandas as pd
 
-from archmodel import limits
 from archmodel.errors import InputError, check_version, place, require
-from archmodel.io import foreign, guard, hdf5
+from archmodel.io import foreign, guard
 from archmodel.io.json_file import parse_json
 from archmodel.io.output import atomic_text, check_writable
 from archmodel.io.text import read_text
@@ -51,12 +48,14 @@ def write(stored: Stored, path: Path) -> list[Path]:
     check_destination(path)
     match path.suffix.lower():
         case ".csv" | ".parquet":
-            return table_files.write(stored.tables, _plain(_header(stored)), path)
+            return table_files.write(stored.tables, _plain(header_of(stored)), path)
         case ".json":
             with atomic_text(path) as file:
                 file.write(to_json(stored) + "\n")
         case _:
-            _write_hdf5(stored, path)
+            from archmodel.results import hdf5  # h5py is slow to import
+
+            hdf5.write(stored, path)
     return [path]
 
 
@@ -64,7 +63,9 @@ def read(path: Path) -> Stored:
     if path.suffix.lower() in (".csv", ".parquet"):
         raise InputError(f"{path}: only a result saved as .h5 or .json loads again")
     if path.suffix.lower() != ".json":
-        return _read_hdf5(path)
+        from archmodel.results import hdf5
+
+        return hdf5.read(path)
     text = read_text(path)
     if not isinstance(document := parse_json(text, path), dict) or "provenance" not in document:
         foreign.refuse_text(path, text)
@@ -80,17 +81,17 @@ def read(path: Path) -> Stored:
         tables = {
             name: _frame(name, rows, columns.get(name, [])) for name, rows in document.items()
         }
-        return _stored(tables, header)
+        return stored_from(tables, header)
 
 
-def _stored(tables: dict[str, pd.DataFrame], header: Any) -> Stored:
+def stored_from(tables: dict[str, pd.DataFrame], header: Any) -> Stored:
     if not isinstance(header, dict) or not isinstance(header.get("failures", []), list):
         raise InputError("its provenance is damaged")
     failures = header.pop("failures", [])
     return Stored(tables, header, failures)
 
 
-def _header(stored: Stored) -> dict[str, Any]:
+def header_of(stored: Stored) -> dict[str, Any]:
     return stored.provenance | {"failures": stored.failures}
 
 
@@ -117,7 +118,7 @@ def _plain(value: Any) -> Any:
 
 
 def to_json(stored: Stored) -> str:
-    header = {"format": f"archmodel-{KIND}", "format_version": VERSION} | _header(stored)
+    header = {"format": f"archmodel-{KIND}", "format_version": VERSION} | header_of(stored)
     rows = {name: frame.to_dict("records") for name, frame in stored.tables.items()}
     if empty := {name: list(frame) for name, frame in stored.tables.items() if frame.empty}:
         header[_EMPTY_TABLES] = empty
@@ -131,54 +132,3 @@ def _frame(name: str, rows: Any, columns: Any) -> pd.DataFrame:
         raise InputError(f"the columns of the table {name[:40]!r} must be a list of names")
     frame = pd.DataFrame(rows, columns=None if rows else list(dict.fromkeys(columns)))
     return frame.assign(**{column: np.nan for column in frame if frame[column].isna().all()})
-
-
-# HDF5: tables/TABLE/COLUMN, and `provenance` as JSON text.
-
-
-def _write_hdf5(stored: Stored, path: Path) -> None:
-    with hdf5.writing(path, KIND, VERSION) as file:
-        hdf5.add_rows(file, "provenance", np.array([dumps(_header(stored)).encode()]))
-        tables = file.create_group("tables", track_order=True)
-        for name, frame in stored.tables.items():
-            group = tables.create_group(quote(name, safe=" "), track_order=True)
-            for column, values in frame.items():
-                _write_column(group, quote(str(column), safe=" "), values)
-
-
-def _write_column(group: h5py.Group, name: str, column: pd.Series) -> None:
-    """Numbers as they are, text as UTF-8, and a mix of kinds as JSON text."""
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
-        hdf5.add_rows(group, name, column.to_numpy())
-        return
-    values = column.tolist()
-    is_text = all(isinstance(value, str) for value in values)
-    cells = [(value if is_text else dumps(value)).encode(errors="replace") for value in values]
-    dataset = hdf5.add_rows(group, name, np.array(cells, np.bytes_))
-    dataset.attrs["is_json"] = int(not is_text)
-
-
-def _read_hdf5(path: Path) -> Stored:
-    with hdf5.reading(path, KIND, VERSION) as file:
-        header = hdf5.member(file, "provenance", h5py.Dataset)
-        groups = hdf5.member(file, "tables", h5py.Group)
-        tables = {}
-        for name in groups:
-            group = hdf5.member(groups, name, h5py.Group)
-            tables[unquote(name)] = {unquote(c): hdf5.member(group, c, h5py.Dataset) for c in group}
-        datasets = [header, *(dataset for table in tables.values() for dataset in table.values())]
-        limits.RESULT_BYTES.check(sum(dataset.nbytes for dataset in datasets))
-        frames = {
-            name: pd.DataFrame({column: _read_column(dataset) for column, dataset in table.items()})
-            for name, table in tables.items()
-        }
-        return _stored(frames, json.loads("".join(_read_column(header))))
-
-
-def _read_column(dataset: h5py.Dataset) -> Any:
-    if dataset.ndim != 1 or dataset.dtype.kind not in "biufS":
-        raise InputError(f"{dataset.name} must be a list of numbers or of text")
-    if dataset.dtype.kind != "S":
-        return dataset[()]
-    cells = [cell.decode(errors="replace") for cell in dataset[()].tolist()]
-    return list(map(json.loads, cells)) if hdf5.attribute(dataset, "is_json") else cells

@@ -14,7 +14,7 @@ from archmodel.io.guard import guarded
 from archmodel.io.json_file import read_json
 from archmodel.io.paths import PathLike, plain_suffix
 from archmodel.machine import Machine, load_machine, preset_names
-from archmodel.machine.keys import config_keys, flatten
+from archmodel.machine.keys import flatten, meanings
 from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.results import Result, baseline, load, provenance
 from archmodel.results.storage import dumps
@@ -94,7 +94,7 @@ def _machine_info(machine: Machine) -> Result:
 
 
 def meaning_of(key: str) -> str:
-    return " ".join((config_keys()[key].description or "").split())
+    return meanings().get(key, "")
 
 
 def _as_typed(value: Any) -> str:

@@ -21,7 +21,6 @@ from archmodel.schemes import SERIAL, default_schemes, select_schemes
 from archmodel.schemes.stages import Collective, kind_of, stages_of
 from archmodel.schemes.variants import Choices, take_options
 from archmodel.studies import forecast
-from archmodel.studies.inputs import find_trace, open_trace
 from archmodel.studies.keys import plug_in_digests
 from archmodel.studies.pool import cores_for
 from archmodel.studies.runner import Batch, Request, Runner
@@ -83,9 +82,12 @@ def replay(
         limits.GPUS.check(gpus)
     variants, overrides = take_options(select_schemes(schemes), overrides)
     machine = load_machine(config, overrides)
-    path = find_trace(trace) if isinstance(trace, str | os.PathLike) else None
+    path = None
     workload: Any = trace
-    if path:
+    if isinstance(trace, str | os.PathLike):
+        from archmodel.studies.inputs import find_trace, open_trace  # every reader: slow to import
+
+        path = find_trace(trace)
         reading: dict[str, Any] = {"player_mhz": player_mhz, "request_bytes": request_bytes}
         workload = open_trace(path, machine, gpus=gpus, kernel=kernel, **reading)
     elif gemm is not None:

@@ -4,7 +4,7 @@ import pytest
 
 from archmodel import InputError, load_machine
 from archmodel.machine import Machine, preset_names
-from archmodel.machine.keys import config_keys
+from archmodel.machine.keys import config_keys, meanings
 from archmodel.units import parse_shape, parse_size
 
 
@@ -29,7 +29,7 @@ def test_a_preset_loads_under_its_own_name_and_survives_a_round_trip(name):
 
 
 def test_every_key_says_what_it_means():
-    assert {key for key, field in config_keys().items() if not field.description} <= {"name"}
+    assert config_keys().keys() - meanings().keys() <= {"name"}
 
 
 def test_overrides_beat_the_file_which_beats_its_base(write):

@@ -17,7 +17,7 @@ from archmodel.engine.gpu import make_room_in, make_system
 from archmodel.engine.jit import Arena
 from archmodel.engine.loop import ALL_WORK, EXCHANGE, run_system
 from archmodel.engine.outcome import outcome_of, outcome_of_requests
-from archmodel.engine.policy import ChosenPolicy, UserPolicy
+from archmodel.engine.plug_ins.chosen import Policies, UserPolicy
 from archmodel.engine.stages import count_stages
 from archmodel.engine.stalls import raise_if_stalled
 from archmodel.machine.model import Machine
@@ -49,12 +49,12 @@ class _Run:
             progress,
             cancel,
         )
-        self.policy = ChosenPolicy(plan, policy)
+        self.policies = Policies(plan.machine, plan.policy, policy)
         self.system = make_system(self.arena, plan, make_logs(self.arena, *listeners))
         self.gpus = [self.system.gpus[index] for index in range(len(plan.parts))]
         self.repeats = sum(int(part.steps["repeat"].sum()) for part in plan.parts)
         for gpu in self.gpus:
-            self.policy.install(gpu.dram.arbiter)
+            self.policies.install(self.arena, gpu.dram, gpu.cache)
         if follows_progress(self.gpus[0].dram.arbiter):
             for gpu, rows in zip(self.gpus, demands(plan, count_stages(plan)), strict=True):
                 gpu.stages.demands = self.arena.records(Demand, rows)
@@ -66,7 +66,7 @@ class _Run:
             gpu.work = 0
             make_room_in(self.arena, gpu)
             empty_logs(gpu.dram.logs, *self.listeners)
-            self.policy.raise_if_failed(gpu.dram.arbiter)
+            self.policies.raise_if_failed(gpu.dram, gpu.cache)
         _stop_if(self.cancel)
 
     def report(self) -> None:
@@ -116,7 +116,7 @@ def run(
     while not system.idle:
         state.alone()
     state.attend(range(len(plan.parts)))
-    raise_if_stalled(plan, state.gpus, state.policy.name)
+    raise_if_stalled(plan, state.gpus, state.policies.arbiter.name)
     while not system.ended:
         state.alone()
     return outcome_of(plan, system, time.perf_counter() - began)
@@ -133,6 +133,8 @@ def run_requests(
     arena = Arena()
     logs = make_logs(arena, on_commands, None)
     dram = make_controllers(arena, machine, sources=1, request_bursts=1, logs=logs)
+    policies = Policies(machine)
+    policies.install(arena, dram)
     feed_requests(dram, Feed())  # compiles, if need be, before the clock starts
 
     def play(requests: NDArray[np.void], *, ended: bool = False) -> float:
@@ -145,6 +147,7 @@ def run_requests(
             done = feed.position == len(requests) and not dram.logs.full
             make_room_for_requests(arena, dram)
             empty_logs(dram.logs, on_commands, None)
+            policies.raise_if_failed(dram)
             _stop_if(cancel)
             if done:
                 return time.perf_counter() - began

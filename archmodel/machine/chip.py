@@ -82,7 +82,7 @@ class Cache(Section):
     size: Size = Field(16 << 20, le=4 << 30)
     """Capacity of the last-level cache."""
     ways: int = Field(16, ge=1, le=256)
-    """Associativity; the least recently used line is replaced."""
+    """Associativity."""
     line_bytes: int = Field(128, ge=16, le=1024)
     """Bytes that share a tag."""
     sector_bytes: int = Field(32, ge=8)
@@ -97,6 +97,10 @@ class Cache(Section):
     """Round trip from the cache to a memory controller, without the time in DRAM."""
     flush_after_kernel: bool = True
     """Write dirty lines back when a kernel ends."""
+    policy: str = "lru"
+    """Which line makes room: `lru`, `srrip`, `stores-first` or FILE.py."""
+    compiled: bool = True
+    """Whether your own policy is compiled; if not, it runs as plain Python, for a debugger."""
 
     @property
     def sets(self) -> int:
@@ -129,7 +133,7 @@ class Arbiter(Section):
     count_writes: bool = True
     """Whether occupancy includes the writes and updates that wait for their batch."""
     adaptive_interval_cycles: int = Field(512, ge=1, le=1 << 30)
-    """For `adaptive`: the least time between two changes of the threshold."""
+    """For `adaptive` or your own `steer`: the least time between two looks at a kernel's pace."""
     adaptive_link_share: float = Field(0.6, ge=0)
     """For `adaptive`: late communication gets every other turn only if busy links would take at
     most this share of DRAM's bandwidth."""

@@ -1,6 +1,7 @@
 """The `[dram]` section: geometry, timing and the controller's queues."""
 
-from typing import Literal, NamedTuple, Self
+from collections import defaultdict
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -8,6 +9,8 @@ from archmodel.machine.section import Section, is_power_of_two
 
 MAX_BANKS = 64  # a channel's banks are the bits of one word
 _MAX_CYCLES = 30_000  # of one timing: sums of them must fit the scheduler's packed keys
+_MAX_REQUEST_BURSTS = 8
+_Masks = tuple[Annotated[int, Field(ge=0, lt=1 << 62)], ...]
 
 
 class Timing(Section):
@@ -83,8 +86,22 @@ class Dram(Section):
     """Refresh mode."""
     address_map: str = "row:bank:column:group:channel:column/8"
     """Fields from high to low, above the burst's bytes. `column/8` is the lowest 8 columns."""
-    address_hash: Literal["rotate", "none"] = "rotate"
-    """`rotate` turns the channel and the bank by a hash of the address above them."""
+    address_hash: Literal["rotate", "xor", "none"] = "rotate"
+    """`rotate` turns the channel and the bank by a hash of the address above them; `xor` flips
+    their bits by the three keys below."""
+    xor_channel: _Masks = ()
+    """A mask for each bit of the channel, from the lowest. The address bits under it are XORed
+    into that bit."""
+    xor_group: _Masks = ()
+    """The same for the bank group."""
+    xor_bank: _Masks = ()
+    """The same for the bank within its group."""
+    scheduler: str = "fr-fcfs"
+    """Which request goes next: `fr-fcfs`, `fcfs` or FILE.py."""
+    page_policy: str = "open"
+    """When a row closes: `open`, `closed` or FILE.py."""
+    compiled: bool = True
+    """Whether your own scheduler and page policy are compiled; if not, they run as plain Python."""
     queue_entries: int = Field(64, ge=1, le=4096)
     """Bursts that a channel's bank queues hold together."""
     write_high: int = Field(26, ge=1)
@@ -147,6 +164,30 @@ class Dram(Section):
             raise ValueError("rows must be a power of two unless address_map starts with row")
         if self.write_low >= self.write_high:
             raise ValueError("write_low must be below write_high")
+        return self
+
+    @model_validator(mode="after")
+    def _check_masks(self) -> Self:
+        """A field takes only bits that no mask flips after it, so no two addresses meet."""
+        bits, shift = defaultdict[str, int](int), self.burst_bytes.bit_length() - 1
+        for name, size in self.address_fields():
+            width = (size - 1).bit_length()
+            bits[name] |= (1 << width) - 1 << shift
+            shift += width
+        free = bits["row"] | bits["column"] & -(_MAX_REQUEST_BURSTS * self.burst_bytes)
+        for key, count, allowed in (
+            ("xor_channel", self.channels, free | bits["group"] | bits["bank"]),
+            ("xor_group", self.bank_groups, free),
+            ("xor_bank", self.banks_per_group, free),
+        ):
+            masks, most = getattr(self, key), (count & -count).bit_length() - 1
+            if masks and self.address_hash != "xor":
+                raise ValueError(f"{key} needs dram.address_hash = 'xor'")
+            if len(masks) > most:
+                raise ValueError(f"{key} has {len(masks)} masks; a count of {count} allows {most}")
+            for mask in masks:
+                if mask & ~allowed:
+                    raise ValueError(f"{key}: {mask:#x} may use only the bits of {allowed:#x}")
         return self
 
     @model_validator(mode="after")

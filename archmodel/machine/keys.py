@@ -18,7 +18,8 @@ from archmodel.errors import InputError, did_you_mean
 from archmodel.io.scripts import is_script
 from archmodel.machine.model import Machine
 
-POLICY_KEYS = ("arbiter.policy",)  # each names a built-in policy, or a user's Python file
+# Each names a built-in policy, or a user's Python file.
+POLICY_KEYS = ("arbiter.policy", "cache.policy", "dram.scheduler", "dram.page_policy")
 
 
 @cache

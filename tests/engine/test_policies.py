@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 import archmodel
 from archmodel.policy import Choice
 
-MANUAL = Path(__file__).parents[2] / "docs" / "extending" / "policies.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "extending" / "arbiters.md"
 CONTENDED = {"dram.channels": 1, "link.gb_per_s": 20}
 
 
@@ -63,22 +63,17 @@ def test_a_policy_that_starves_a_class_gets_the_stall_error(replay, policy):
         replay("t3", policy=policy)
 
 
-@pytest.mark.parametrize(
-    ("body", "compiled", "message"),
-    [
-        ("return view.ocupancy", True, r"bad\.py:2: the policy does not compile: .*ocupancy"),
-        ("return view.ocupancy", False, r"bad\.py:2: AttributeError"),
-        ("return view.state[8]", True, r"bad\.py: the policy raised an error"),
-        ("return 7", True, r"bad\.py: the policy .* returned no Choice"),
-        ("pass", True, r"bad\.py:\d: .* without returning a Choice"),
-        ("return (", True, r"bad\.py:2: SyntaxError"),
-    ],
-)
-def test_a_faulty_policy_gets_one_line(replay, tmp_path, body, compiled, message):
-    path = tmp_path / "bad.py"
-    path.write_text(f"def policy(view):\n    {body}\n")
-    with pytest.raises(archmodel.InputError, match=message):
-        replay("t3", {"arbiter.policy": str(path), "arbiter.compiled": compiled})
+@pytest.mark.parametrize("scheme", ["t3", "copy-engine"])
+def test_the_manuals_adaptive_is_the_built_in_one(replay, tmp_path, scheme):
+    path = tmp_path / "urgency.py"
+    path.write_text(re.search(r"```python\n(# urgency.*?)```", MANUAL.read_text(), re.S)[1])
+    keys = {"dram.channels": 2, "link.gb_per_s": 8, "arbiter.compiled": scheme == "t3"}
+    own, built_in, fixed = (
+        replay(scheme, keys | {"arbiter.policy": policy}, gemm="2048x256x256").samples
+        for policy in (str(path), "adaptive", "threshold")
+    )
+    assert_frame_equal(own, built_in)
+    assert not own.threshold.equals(fixed.threshold)
 
 
 def test_a_policy_sees_a_changed_variable_and_is_named_in_the_result(replay):

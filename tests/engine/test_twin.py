@@ -16,6 +16,7 @@ from archmodel.engine.dram.admission import new_request, submit
 from archmodel.engine.dram.feed import Feed, feed_requests
 from archmodel.engine.dram.state import Controllers, make_controllers
 from archmodel.engine.jit import Arena, entry
+from archmodel.engine.plug_ins.chosen import Policies
 from archmodel.machine import load_machine
 from archmodel.plan.events import COMMAND_NAMES
 
@@ -26,16 +27,17 @@ POLICIES = {
     "priority": Policy.PRIORITY,
     "threshold": Policy.THRESHOLD,
 }
+OTHER_POLICIES = [("fcfs", "open"), ("fr-fcfs", "closed"), ("fcfs", "closed")]
 
 
-def random_machine(rng):
+def random_machine(rng, **policies):
     plain_map = {"address_map": "row:bank:group:channel:column", "address_hash": "none"}
     arbiter = {
         "policy": rng.choice(list(POLICIES)),
         "starvation_ns": rng.choice([5, 64, 300]),
         "count_writes": rng.random() < 0.5,
     }
-    dram = dram_keys(rng) | plain_map | {"channels": rng.choice([1, 2])}
+    dram = dram_keys(rng) | plain_map | {"channels": rng.choice([1, 2])} | policies
     return load_machine(overrides={"dram": dram, "arbiter": arbiter})
 
 
@@ -83,10 +85,16 @@ def assert_same_commands(log, twins):
         assert [(cycle, COMMAND_NAMES[kind], *rest) for cycle, kind, *rest in fields] == twin.log
 
 
-@pytest.mark.parametrize("seed", range(16))
+def built_in_policies(seed):
+    """The defaults for even seeds, and each other pair in turn for the odd ones."""
+    scheduler, page_policy = OTHER_POLICIES[seed // 2 % 3] if seed % 2 else ("fr-fcfs", "open")
+    return {"scheduler": scheduler, "page_policy": page_policy}
+
+
+@pytest.mark.parametrize("seed", range(24))
 def test_a_request_trace_gets_the_twins_commands_and_counts(seed):
     rng = random.Random(seed)
-    machine = random_machine(rng)
+    machine = random_machine(rng, **built_in_policies(seed))
     traffic = random_traffic(rng, machine.dram)
     table = requests(
         [address_of(machine.dram, *item) for item in traffic],
@@ -113,16 +121,16 @@ def submit_line(
     submit(dram, new_request(dram, address, op, mask, 0), traffic_class, cycle)
 
 
-@pytest.mark.parametrize("seed", range(100, 116))
-def test_lines_of_two_classes_pass_the_arbiter_as_in_the_twin(seed):
-    rng = random.Random(seed)
-    machine, threshold = random_machine(rng), rng.choice([1, 5, 10])
+def assert_lines_pass_as_in_the_twin(rng, machine, **twin_policies):
+    threshold = rng.choice([1, 5, 10])
     traffic = random_traffic(rng, machine.dram, line_bursts=4, classes=2)
 
     arena, batches = Arena(), []
     logs = make_logs(arena, batches.append, None)
     dram = make_controllers(arena, machine, sources=1, request_bursts=4, logs=logs)
-    dram.arbiter.policy, dram.arbiter.threshold = POLICIES[machine.arbiter.policy], threshold
+    policies = Policies(machine)
+    policies.install(arena, dram)
+    dram.arbiter.kind, dram.arbiter.threshold = POLICIES[machine.arbiter.policy], threshold
     for channel, request in traffic:
         address, op = address_of(machine.dram, channel, request), OPS.index(request.command)
         mask = sum(1 << burst for burst in request.bursts)
@@ -130,5 +138,28 @@ def test_lines_of_two_classes_pass_the_arbiter_as_in_the_twin(seed):
     feed_requests(dram, Feed(ended=True))
     empty_logs(dram.logs, batches.append, None)
 
-    twins = twins_for(machine, traffic, request_bursts=4, threshold=threshold)
+    twins = twins_for(machine, traffic, request_bursts=4, threshold=threshold, **twin_policies)
     assert_same_commands(np.concatenate(batches), twins)
+
+
+@pytest.mark.parametrize("seed", range(100, 124))
+def test_lines_of_two_classes_pass_the_arbiter_as_in_the_twin(seed):
+    rng = random.Random(seed)
+    assert_lines_pass_as_in_the_twin(rng, random_machine(rng, **built_in_policies(seed)))
+
+
+@pytest.mark.parametrize("seed", range(200, 208))
+def test_a_users_scheduler_and_page_policy_act_as_in_the_twin(seed, tmp_path):
+    rng, path, cycles = random.Random(seed), tmp_path / "mine.py", [0, 7, 40][seed % 3]
+    path.write_text(
+        "def rank(view):\n    return 2 * (not view.row_hit) + view.bank % 2\n"
+        f"def close_after(view):\n    return {cycles} + view.waiting_hits // 2\n"
+    )
+    machine = random_machine(rng, scheduler=str(path), page_policy=str(path), compiled=seed == 200)
+    odd_part = 0 if machine.dram.bank_groups > 1 else 1
+    assert_lines_pass_as_in_the_twin(
+        rng,
+        machine,
+        rank=lambda request, hits: 2 * (not hits) + request.bank[odd_part] % 2,
+        close_after=lambda hits: cycles + hits // 2,
+    )

@@ -16,6 +16,11 @@ from archmodel.schemes import SCHEMES
 TINY = Path(__file__).parents[1] / "tiny.toml"
 KINDS = (*SCHEMES, "collective", "matmul")
 COLLECTIVES = ("all-reduce", "reduce-scatter", "all-gather", "all-to-all")
+POLICIES = {
+    "cache.policy": ["lru", "lru", "srrip", "stores-first"],
+    "dram.scheduler": ["fr-fcfs", "fr-fcfs", "fcfs"],
+    "dram.page_policy": ["open", "open", "closed"],
+}
 TIMING_RANGES = {
     **dict.fromkeys(("cl", "rcd_rd", "rcd_wr", "rp", "wr"), (1, 16)),
     **dict.fromkeys(("cwl", "rtp", "ccd_wl", "rrd_l", "wtr_l", "rrefd"), (1, 9)),
@@ -107,7 +112,9 @@ def machine_keys(rng, gpus):
         "t3.bypass_cache": False,
         "t3.clear_output": True,
     }
-    return keys | {key: value for key, value in rarities.items() if rng.random() < 0.1}
+    keys |= {key: value for key, value in rarities.items() if rng.random() < 0.1}
+    own_rng = random.Random(str(keys))  # draws nothing from the seed's own sequence
+    return keys | {key: own_rng.choice(names) for key, names in POLICIES.items()}
 
 
 def case(rng, seed, scale):

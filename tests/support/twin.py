@@ -10,6 +10,8 @@ from archmodel.audit.rules import gaps
 
 COMPUTE, COMMUNICATION = range(2)
 LONG_AGO = -(10**9)
+SCHEDULERS = {"fr-fcfs": lambda request, hits: not hits, "fcfs": lambda request, hits: 0}
+PAGE_POLICIES = {"open": lambda hits: None, "closed": lambda hits: None if hits else 0}
 
 
 @dataclass(eq=False)
@@ -33,9 +35,23 @@ class Request:
 
 
 class Twin:
-    def __init__(self, machine, channel, requests, *, request_bursts=1, threshold=None):
+    """`rank(request, hits)` and `close_after(waiting_hits)` replace the machine's policies."""
+
+    def __init__(
+        self,
+        machine,
+        channel,
+        requests,
+        *,
+        request_bursts=1,
+        threshold=None,
+        rank=None,
+        close_after=None,
+    ):
         self.dram, self.arbiter, self.channel = machine.dram, machine.arbiter, channel
         self.request_bursts, self.threshold = request_bursts, threshold
+        self.rank = rank or SCHEDULERS[self.dram.scheduler]
+        self.close_after = close_after or PAGE_POLICIES[self.dram.page_policy]
         self.gaps = gaps(self.dram)
         groups, places = range(self.dram.bank_groups), range(self.dram.banks_per_group)
         self.banks = [(group, place) for place in places for group in groups]
@@ -52,6 +68,8 @@ class Twin:
         self.drained = self.reads_owed = 0
 
         self.open_rows = {}
+        self.close_cycles = {}  # by bank
+        self.spent = set()
         self.issued = {}  # (command, scope, place): its last cycle
         self.activate_cycles = [LONG_AGO] * 4
         self.refreshing = []
@@ -130,6 +148,8 @@ class Twin:
     def precharge(self, bank):
         self.issue("PRE", bank)
         del self.open_rows[bank]
+        self.close_cycles.pop(bank, None)
+        self.spent.discard(bank)
 
     # Scheduling
 
@@ -144,14 +164,17 @@ class Twin:
     def hits(self, request):
         return self.open_rows.get(request.bank) == request.row
 
+    def order(self, request):
+        return self.rank(request, self.hits(request)), self.queue.index(request)
+
     def candidates(self):
-        """Each bank's next request, oldest first: a row hit, unless too many have gone ahead."""
+        """Each bank's next request: its best ranked, unless too many have passed its oldest."""
         eligible, chosen = self.eligible(self.draining), []
-        for bank in {request.bank for request in eligible} - set(self.refreshing):
+        for bank in {request.bank for request in eligible} - set(self.refreshing) - self.spent:
             own = [request for request in eligible if request.bank == bank]
-            hits = [request for request in own if self.hits(request)]
-            chosen.append(hits[0] if hits and own[0].bypassed < self.dram.age_cap else own[0])
-        return sorted(chosen, key=self.queue.index)
+            best = min(own, key=self.order) if own[0].bypassed < self.dram.age_cap else own[0]
+            chosen.append(best)
+        return sorted(chosen, key=self.order)
 
     def row_command(self):
         for request in self.candidates():
@@ -161,6 +184,11 @@ class Twin:
                     return self.issue("ACT", request.bank, request.row)
             elif not self.hits(request) and self.may_issue("PRE", request.bank):
                 return self.precharge(request.bank)
+        in_use = {request.bank for request in self.candidates() if self.hits(request)}
+        for bank in self.banks:
+            is_due = self.close_cycles.get(bank, self.cycle + 1) <= self.cycle
+            if is_due and bank not in {*in_use, *self.refreshing} and self.may_issue("PRE", bank):
+                return self.precharge(bank)
 
     def column_command(self):
         for request in self.candidates():
@@ -179,8 +207,16 @@ class Twin:
             self.read_latencies.append(self.last_data_cycle - request.arrival_cycle)
         oldest = next(r for r in self.eligible(request.stores) if r.bank == request.bank)
         oldest.bypassed += oldest is not request
+        self.close_cycles.pop(request.bank, None)
         if not request.bursts:
             self.queue.remove(request)
+            cycles = self.close_after(
+                sum(r.bank == request.bank and self.hits(r) for r in self.queue)
+            )
+            if cycles is not None:
+                self.close_cycles[request.bank] = self.cycle + cycles
+            if cycles == 0:
+                self.spent.add(request.bank)
         self.choose_direction()
 
     def queued_bursts(self, stores):

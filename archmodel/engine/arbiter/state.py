@@ -6,7 +6,8 @@ from enum import IntEnum
 from archmodel.engine.arbiter.adaptive import steer_by_urgency, threshold_or_turns
 from archmodel.engine.arbiter.threshold import occupancy_threshold, steer_by_first_wave
 from archmodel.engine.arbiter.turns import round_robin, strict_priority
-from archmodel.engine.arbiter.views import NO_THRESHOLD, ChannelView, KernelView, Level
+from archmodel.engine.arbiter.views import NO_THRESHOLD, ChannelView, Choice, KernelView, Level
+from archmodel.engine.core.plug_in import FAILED, PlugIn, accept
 from archmodel.engine.jit import Arena, Struct, call_address, inline, kernel
 from archmodel.machine.model import Machine
 
@@ -16,17 +17,17 @@ class Policy(IntEnum):
     PRIORITY = 1
     THRESHOLD = 2
     ADAPTIVE = 3
-    USER = 4
+    USER = 4  # as THRESHOLD, where the user gives no function
 
 
 class Arbiter(Struct):
-    policy: int
-    user_function: int  # its address
+    kind: int
+    policy: PlugIn
+    steer: PlugIn
     threshold: int
     mode: int
     starvation_cycles: int
     count_writes: bool
-    failed: bool  # the user's function returned something else than a Choice
 
 
 def make_arbiter(machine: Machine) -> Arbiter:
@@ -54,25 +55,32 @@ def make_kernel_view(arena: Arena, machine: Machine, request_bursts: int) -> Ker
 
 def follows_progress(arbiter: Arbiter) -> bool:
     """Whether the policy wants `Moment.PROGRESS`, and the totals that go with it."""
-    return arbiter.policy == Policy.ADAPTIVE
+    return arbiter.kind == Policy.ADAPTIVE or arbiter.steer.address != 0
 
 
 @inline
 def choose(arbiter: Arbiter, view: ChannelView) -> int:
-    if arbiter.policy == Policy.ROUND_ROBIN:
+    if arbiter.kind == Policy.ROUND_ROBIN:
         return round_robin(view)
-    if arbiter.policy == Policy.THRESHOLD:
+    if arbiter.kind == Policy.THRESHOLD:
         return occupancy_threshold(view)
-    if arbiter.policy == Policy.PRIORITY:
+    if arbiter.kind == Policy.PRIORITY:
         return strict_priority(view)
-    if arbiter.policy == Policy.ADAPTIVE:
+    if arbiter.kind == Policy.ADAPTIVE:
         return threshold_or_turns(view)
-    return call_address(arbiter.user_function, view)
+    if arbiter.policy.address:
+        choice = call_address(arbiter.policy.address, view)
+        if accept(arbiter.policy, choice, Choice.NONE <= choice <= Choice.COMMUNICATION):
+            return choice
+    return occupancy_threshold(view)
 
 
 @kernel
 def steer(arbiter: Arbiter, view: KernelView) -> None:
-    if arbiter.policy == Policy.ADAPTIVE:
+    if arbiter.steer.address:
+        answer = call_address(arbiter.steer.address, view)
+        accept(arbiter.steer, answer, answer != FAILED)
+    elif arbiter.kind == Policy.ADAPTIVE:
         steer_by_urgency(view)
-    elif arbiter.policy == Policy.THRESHOLD or arbiter.policy == Policy.USER:
+    elif arbiter.kind == Policy.THRESHOLD or arbiter.kind == Policy.USER:
         steer_by_first_wave(view)

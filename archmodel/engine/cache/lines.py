@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from archmodel.engine.cache.crossbar import Crossbar, request_line
+from archmodel.engine.cache.policies import CachePolicy, SetView, Way
 from archmodel.engine.core.batches import Batches, settle
 from archmodel.engine.core.hashing import scatter
 from archmodel.engine.core.lists import Lists, give_back, make_lists, take
@@ -14,12 +15,11 @@ from archmodel.plan.tables import Op
 HINT_BITS = 16
 HINTS = 1 << HINT_BITS
 WAITER_MARGIN = 128
-NO_WAY = -1
 
 
 class Line(Struct):
     tag: int  # the line's number plus one; 0 while empty
-    last_use: int
+    rank: int  # as the policy has given it
     ready_cycle: int  # of its latest fill
     waiters: I32
     present: U8  # sectors, one bit each
@@ -68,6 +68,7 @@ class Cache(Struct):
     write_backs: int
     set_stalls: int
     array_bytes: int  # read or written: by accesses, fills and write-backs
+    policy: CachePolicy
 
 
 def _overlapping(mask: int, from_bytes: int, to_bytes: int, line_bytes: int) -> int:
@@ -92,6 +93,7 @@ def make_cache(arena: Arena, machine: Machine, batches: Batches, crossbar: Cross
         waiter_lists=make_lists(arena, 16 * WAITER_MARGIN, WAITER_MARGIN),
         bursts_of=arena.holding(U8, bursts),
         fetched_with=arena.holding(U8, [_overlapping(m, burst, sector, line) for m in bursts]),
+        policy=CachePolicy(shown=SetView(ways=arena.rows(Way, cache.ways))),
         sets=cache.sets,
         ways=cache.ways,
         sector_shift=sector.bit_length() - 1,
@@ -129,7 +131,7 @@ def fill(cache: Cache, slot: int, cycle: int) -> None:
 
 
 @inline
-def _write_back(cache: Cache, slot: int, item: int) -> None:
+def write_back(cache: Cache, slot: int, item: int) -> None:
     """The batch that causes a write-back waits for it to land, which is what pushes back."""
     batch = cache.batches.rows[item]
     line = cache.lines[slot]
@@ -158,54 +160,13 @@ def first_way(cache: Cache, number: int) -> int:
 
 
 @kernel
-def find_or_replace(cache: Cache, number: int, item: int) -> int:
-    """The line's slot; NO_WAY, with a retry arranged, if every way awaits a fill."""
-    first = first_way(cache, number)
-    oldest, oldest_use = first, cache.lines[first].last_use
-    for slot in range(first, first + cache.ways):
-        line = cache.lines[slot]
-        if line.tag == number + 1:
-            return slot
-        oldest = slot if line.last_use < oldest_use else oldest
-        oldest_use = min(oldest_use, line.last_use)
-
-    victim, line = oldest, cache.lines[oldest]
-    if line.fills or line.ready_cycle > cache.wheel.now:
-        victim = _oldest_idle_way(cache, first, cache.wheel.now)
-        if victim == NO_WAY:
-            cache.set_stalls += 1
-            if line.fills:
-                wait_for(cache, line, -item)
-            else:
-                schedule(cache.wheel, line.ready_cycle, Happening.RETRY, item)
-            return NO_WAY
-        line = cache.lines[victim]
-    if line.dirty:
-        _write_back(cache, victim, item)
-    line.tag = number + 1
-    line.present = line.arriving = 0
-    return victim
-
-
-@kernel
-def _oldest_idle_way(cache: Cache, first: int, now: int) -> int:
-    victim = NO_WAY
-    for slot in range(first, first + cache.ways):
-        line = cache.lines[slot]
-        idle = not line.fills and line.ready_cycle <= now
-        if idle and (victim == NO_WAY or line.last_use < cache.lines[victim].last_use):
-            victim = slot
-    return victim
-
-
-@kernel
 def flush_some(cache: Cache, item: int, slot: int, lines: int) -> int:
     """Write back up to `lines` dirty lines from `slot` on. Returns where to go on; 0 at the end."""
     while slot < len(cache.lines) and cache.dirty_lines:
         if cache.lines[slot].dirty:
             if not lines:
                 return slot
-            _write_back(cache, slot, item)
+            write_back(cache, slot, item)
             lines -= 1
         slot += 1
     return 0

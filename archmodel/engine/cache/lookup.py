@@ -4,12 +4,12 @@ from archmodel.engine.cache.crossbar import request_line
 from archmodel.engine.cache.lines import (
     HINT_BITS,
     HINTS,
-    NO_WAY,
     Cache,
-    find_or_replace,
     first_way,
     wait_for,
 )
+from archmodel.engine.cache.policies import Kind
+from archmodel.engine.cache.replacement import BYPASSED, NO_WAY, find_or_replace, place_by_policy
 from archmodel.engine.core.batches import Batch, settle
 from archmodel.engine.core.hashing import scatter
 from archmodel.engine.core.wheel import TICK_BITS, cycle_after
@@ -99,7 +99,16 @@ def _prefetch_sets(cache: Cache, first: int, end: int) -> None:
 
 
 @kernel
-def look_up(cache: Cache, item: int) -> None:
+def _pass_by(cache: Cache, number: int, sectors: int, item: int, cycle: int) -> None:
+    batch, bursts = cache.batches.rows[item], cache.bursts_of[sectors]
+    cache.misses += 1
+    batch.pending += request_line(
+        cache.crossbar, number, bursts, batch.op, batch.source, batch.traffic_class, item, cycle
+    )
+
+
+@inline
+def _look_up(cache: Cache, item: int, is_lru: bool) -> None:
     batch = cache.batches.rows[item]
     lines = _list_lines(cache, batch, cache.crossbar.line_shift)
     shift, slices = cache.sector_shift, len(cache.slice_free_tick)
@@ -108,28 +117,50 @@ def look_up(cache: Cache, item: int) -> None:
     for index in range(batch.resume_line, lines):
         visit = cache.visits[index]
         slot = cache.hints[visit.hint]
-        if cache.lines[slot].tag != visit.number + 1:
+        if not is_lru or cache.lines[slot].tag != visit.number + 1:
             if not searched:
                 searched = True
                 _prefetch_sets(cache, index, lines)
-            slot = find_or_replace(cache, visit.number, item)
+            if is_lru:
+                slot = find_or_replace(cache, visit.number, item)
+            else:
+                slot = place_by_policy(cache, visit.number, item, use + 1)
             if slot == NO_WAY:
                 batch.resume_line, cache.lookups = index, use
                 return
-            cache.hints[visit.hint] = slot
-        line = cache.lines[slot]
-        line.last_use = use = use + 1
+            if is_lru or slot != BYPASSED:
+                cache.hints[visit.hint] = slot
+        use += 1
+        if is_lru:
+            cache.lines[slot].rank = use
 
         first, last = visit.first_byte >> shift, visit.last_byte >> shift
         sectors, piece = (2 << last) - (1 << first), visit.hint * slices >> HINT_BITS
         tick = max(cache.slice_free_tick[piece], now_tick)
         cache.slice_free_tick[piece] = tick + (last - first + 1) * cache.sector_ticks
         ready_tick = max(ready_tick, tick)
-        if not is_read:
+        if not is_lru and slot == BYPASSED:
+            cache.array_bytes -= visit.last_byte + 1 - visit.first_byte
+            _pass_by(cache, visit.number, sectors, item, tick >> TICK_BITS)
+        elif not is_read:
             ragged = (visit.first_byte > first << shift) << first
             ragged |= (visit.last_byte + 1 < last + 1 << shift) << last
             _store(cache, slot, sectors, sectors & ~ragged, item, tick >> TICK_BITS)
-        elif sectors & ~line.present:
+        elif sectors & ~cache.lines[slot].present:
             _fetch(cache, slot, sectors, item, tick >> TICK_BITS)
     cache.lookups = use
     settle(cache.batches, item, cycle_after(ready_tick))
+
+
+@kernel
+def _look_up_by_policy(cache: Cache, item: int) -> None:
+    _look_up(cache, item, False)
+
+
+@kernel
+def look_up(cache: Cache, item: int) -> None:
+    """The loop is compiled twice, so that the default policy pays nothing for the others."""
+    if cache.policy.kind == Kind.LRU:
+        _look_up(cache, item, True)
+    else:
+        _look_up_by_policy(cache, item)

@@ -1,7 +1,9 @@
 """From an address to its channel, bank, row and column."""
 
+from typing import Annotated
+
 from archmodel.engine.core.hashing import scatter
-from archmodel.engine.jit import I32, U8, Struct, inline
+from archmodel.engine.jit import I32, U8, Rows, Struct, count_bits, inline, kernel
 from archmodel.machine.dram import Dram
 
 
@@ -25,7 +27,10 @@ class AddressMap(Struct):
     row: Bits
     group_bits: int
     banks: int
-    hashed: bool
+    rotates: bool
+    xors: bool
+    channel_masks: Annotated[Rows[int], 10]  # for each bit; over a burst's number in its channel
+    bank_masks: Annotated[Rows[int], 6]
     folded: int  # requests beyond the capacity
 
 
@@ -47,7 +52,8 @@ def make_address_map(dram: Dram) -> AddressMap:
         channel_bits=_bits(dram.channels) if dram.channels.bit_count() == 1 else -1,
         group_bits=_bits(dram.bank_groups),
         banks=dram.banks,
-        hashed=dram.address_hash == "rotate",
+        rotates=dram.address_hash == "rotate",
+        xors=dram.address_hash == "xor",
     )
     shift, contiguous = 0, True
     for name, size in dram.address_fields():
@@ -60,7 +66,41 @@ def make_address_map(dram: Dram) -> AddressMap:
         else:
             setattr(layout, name, Bits(shift=shift, mask=(1 << _bits(size)) - 1))
         shift += _bits(size)
+    _set_masks(layout, dram)
     return layout
+
+
+def _set_masks(layout: AddressMap, dram: Dram) -> None:
+    def without_channel(mask: int) -> int:
+        bursts, low_bits = mask >> layout.burst_shift, layout.below_channel_bits
+        return bursts >> low_bits + _bits(dram.channels) << low_bits | bursts % (1 << low_bits)
+
+    for bit, mask in enumerate(dram.xor_channel):
+        layout.channel_masks[bit] = without_channel(mask)
+    for bit, mask in [*enumerate(dram.xor_group), *enumerate(dram.xor_bank, layout.group_bits)]:
+        layout.bank_masks[bit] = without_channel(mask)
+
+
+@inline
+def same_place(one: Place, other: Place) -> bool:
+    """Within one bank."""
+    return one.column == other.column and one.row == other.row
+
+
+@kernel
+def _channel_flips(layout: AddressMap, number: int) -> int:
+    flips = 0
+    for bit in range(len(layout.channel_masks)):
+        flips |= (count_bits(number & layout.channel_masks[bit]) & 1) << bit
+    return flips
+
+
+@kernel
+def _bank_flips(layout: AddressMap, number: int) -> int:
+    flips = 0
+    for bit in range(len(layout.bank_masks)):
+        flips |= (count_bits(number & layout.bank_masks[bit]) & 1) << bit
+    return flips
 
 
 @inline
@@ -83,10 +123,13 @@ def decode(layout: AddressMap, address: int, place: Place) -> int:
 
     row = _field(layout.row, number)
     bank = _field(layout.bank, number) << layout.group_bits | _field(layout.group, number)
-    if layout.hashed:
+    if layout.rotates:
         bank = (bank + scatter(row, layout.banks)) & (layout.banks - 1)
         channel += scatter(above, layout.channels)
         channel -= layout.channels if channel >= layout.channels else 0
+    elif layout.xors:
+        bank ^= _bank_flips(layout, number)
+        channel ^= _channel_flips(layout, number)
     low_column = number & ((1 << layout.low_column_bits) - 1)
     place.column = _field(layout.column, number) << layout.low_column_bits | low_column
     place.row = row

@@ -42,7 +42,7 @@ def new_request(dram: Controllers, address: int, op: int, burst_mask: int, sourc
 @inline
 def submit(dram: Controllers, item: int, traffic_class: int, arrival_cycle: int) -> None:
     request = dram.requests[item]
-    request.arrival_cycle = arrival_cycle
+    request.arrival_cycle, request.traffic_class = arrival_cycle, traffic_class
     number = decode(dram.layout, request.address, request.place)
     channel = dram.channels[number]
     if not channel.inputs[traffic_class].head:
@@ -80,7 +80,7 @@ def _wait_cycles(channel: Channel, traffic_class: int) -> int:
 def _ask(dram: Controllers, channel: Channel) -> int:
     view, arbiter = channel.shown, dram.arbiter
     alone = channel.head_arrival_cycle[Choice.COMMUNICATION] > channel.cycle
-    if alone and arbiter.policy != Policy.USER:  # as every built-in policy would say
+    if alone and arbiter.kind != Policy.USER:  # as every built-in policy would say
         return Choice.COMPUTE
     view.cycle = channel.cycle
     view.last_choice = channel.last_choice
@@ -120,8 +120,7 @@ def _hold(dram: Controllers, channel: Channel) -> None:
 def admit(dram: Controllers, channel: Channel) -> None:
     """Move the request that the arbiter picks to its bank, at one burst a cycle."""
     cycle, choice = channel.cycle, _ask(dram, channel)
-    if choice < 0 or choice > 1 or channel.head_arrival_cycle[choice] > cycle:
-        dram.arbiter.failed |= choice < Choice.NONE or choice > Choice.COMMUNICATION
+    if choice == Choice.NONE or channel.head_arrival_cycle[choice] > cycle:
         _hold(dram, channel)
         return
     queue = channel.inputs[choice]

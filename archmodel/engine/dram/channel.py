@@ -3,11 +3,13 @@
 from archmodel.engine.dram.admission import admit, plan_admission
 from archmodel.engine.dram.commands import (
     ORIGIN_REACH_CYCLES,
+    issue_closing_command,
     issue_column_command,
     issue_row_command,
     move_origin,
 )
 from archmodel.engine.dram.offers import pick_column_command, pick_row_command
+from archmodel.engine.dram.pages import pick_closing_command
 from archmodel.engine.dram.queues import READS, WRITES
 from archmodel.engine.dram.refresh import (
     REFRESH,
@@ -30,6 +32,8 @@ def run_channel(dram: Controllers, channel: Channel, end_cycle: int, until_dry: 
             pick_column_command(dram, channel)
         if channel.row_stale:
             pick_row_command(dram, channel)
+            if channel.closing_banks:
+                pick_closing_command(dram, channel)
             if channel.refreshing_banks:
                 pick_refresh_command(dram, channel)
         command_cycle = min(channel.column_cycle, channel.row_cycle)
@@ -48,10 +52,12 @@ def run_channel(dram: Controllers, channel: Channel, end_cycle: int, until_dry: 
             if channel.row_stale:
                 continue
         if cycle == channel.row_cycle:
-            if channel.row_key == REFRESH:
+            if channel.row_key >= 0:
+                issue_row_command(dram, channel)
+            elif channel.row_key == REFRESH:
                 issue_refresh_command(dram, channel)
             else:
-                issue_row_command(dram, channel)
+                issue_closing_command(dram, channel)
         if cycle == channel.ask_cycle:
             admit(dram, channel)
     busy = channel.queued[READS] + channel.queued[WRITES] > 0

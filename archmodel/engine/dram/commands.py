@@ -92,6 +92,12 @@ def issue_row_command(dram: Controllers, channel: Channel) -> None:
     choose_request(dram, channel, number)
 
 
+@kernel
+def issue_closing_command(dram: Controllers, channel: Channel) -> None:
+    precharge(dram, channel, channel.closing_bank)
+    choose_request(dram, channel, channel.closing_bank)
+
+
 @inline
 def notify(dram: Controllers, owner: int, cycle: int) -> None:
     if owner:

@@ -7,6 +7,7 @@ from archmodel.engine.jit import inline, lowest_bit, without_lowest_bit
 
 # An offer is one word, so that the best is a minimum: delay, age, command, bank.
 _BANK_BITS, _COMMAND_BITS, _DELAY_SHIFT = 6, 3, 44
+AGE_BITS = 31  # of the age, where a scheduler's rank takes the four bits above
 _KEY_MASK = (1 << _DELAY_SHIFT) - 1
 
 

@@ -1,7 +1,10 @@
 """A channel's bank queues: which request each bank serves next, and in which direction."""
 
 from archmodel.engine.core.lists import give_back, push, remove
+from archmodel.engine.dram.address import same_place
 from archmodel.engine.dram.offers import make_key, offer_column_command, offer_row_command, withdraw
+from archmodel.engine.dram.pages import use_row
+from archmodel.engine.dram.ranking import choose_by_rank
 from archmodel.engine.dram.state import CLOSED, Channel, Controllers, Request
 from archmodel.engine.dram.timing import Command
 from archmodel.engine.jit import inline, kernel, lowest_bit, without_lowest_bit
@@ -18,9 +21,15 @@ def _may_hold(channel: Channel, number: int, direction: int, row: int) -> bool:
 
 @inline
 def choose_request(dram: Controllers, channel: Channel, number: int) -> None:
-    """First ready, first come: the oldest row hit, unless too many have passed the oldest."""
+    """Have the bank offer its next request.
+
+    The rest is only for speed: `choose_by_rank` for FR-FCFS, which can stop at the first row hit.
+    """
     bank = channel.banks[number]
     withdraw(channel, number)
+    if dram.by_policy:
+        choose_by_rank(dram, channel, number)
+        return
     if channel.refreshing_banks >> number & 1:
         return
 
@@ -80,11 +89,6 @@ def choose_direction(dram: Controllers, channel: Channel) -> None:
 
 
 @inline
-def _same_address(one: Request, other: Request) -> bool:
-    return one.place.column == other.place.column and one.place.row == other.place.row
-
-
-@inline
 def enqueue(dram: Controllers, channel: Channel, item: int) -> None:
     request = dram.requests[item]
     number, direction = request.place.bank, int(request.op != Op.READ)
@@ -95,7 +99,7 @@ def enqueue(dram: Controllers, channel: Channel, item: int) -> None:
     may_clash = _may_hold(channel, number, direction ^ 1, request.place.row)
     other = bank.queues[direction ^ 1].head if may_clash else 0
     while other:
-        if _same_address(request, dram.requests[other]):
+        if same_place(request.place, dram.requests[other].place):
             dram.requests[other].blocks = True
             request.blockers += 1
         other = dram.request_lists.next[other]
@@ -106,10 +110,10 @@ def enqueue(dram: Controllers, channel: Channel, item: int) -> None:
     channel.row_filters[2 * number + direction] |= 1 << (request.place.row & 63)
     channel.queued[direction] += request.bursts
     channel.busy_banks[direction] |= 1 << number
-    # The newest request can only fill a gap, or pass a row command as a hit.
+    # Under FR-FCFS the newest request can only fill a gap, or pass a row command as a hit.
     misses = request.place.row != bank.open_row
     offering = channel.column_banks | (channel.row_banks if misses else 0)
-    if direction == channel.direction and not offering >> number & 1:
+    if direction == channel.direction and (not offering >> number & 1 or dram.by_policy):
         choose_request(dram, channel, number)
     choose_direction(dram, channel)
 
@@ -120,7 +124,7 @@ def _unblock(dram: Controllers, channel: Channel, served: Request) -> None:
     item = channel.banks[served.place.bank].queues[direction].head
     while item:
         request = dram.requests[item]
-        if _same_address(request, served):  # an earlier one would have blocked `served`
+        if same_place(request.place, served.place):  # an earlier one would have blocked `served`
             request.blockers -= 1
             if not request.blockers:
                 channel.blocked[direction] -= request.bursts
@@ -155,6 +159,9 @@ def dequeue_burst(dram: Controllers, channel: Channel, number: int) -> None:
         if request.blocks:
             _unblock(dram, channel, request)
         give_back(dram.request_lists, item)
+        changed = True
+    if dram.by_policy:
+        use_row(dram, channel, number, request.burst_mask == 0)
         changed = True
     if changed:
         choose_request(dram, channel, number)

@@ -7,6 +7,14 @@ from archmodel.engine.arbiter.views import ChannelView, Choice
 from archmodel.engine.core.lists import NEVER, Lists, Queue, make_lists, make_room
 from archmodel.engine.core.logs import DataEvent, Logs
 from archmodel.engine.dram.address import AddressMap, Place, make_address_map
+from archmodel.engine.dram.policies import (
+    PagePolicy,
+    Paging,
+    RequestView,
+    RowView,
+    Scheduler,
+    Scheduling,
+)
 from archmodel.engine.dram.timing import ByCommand, Gaps, make_gaps
 from archmodel.engine.jit import I32, U8, Arena, Rows, Struct
 from archmodel.machine.model import Machine
@@ -30,6 +38,7 @@ class Request(Struct):
     op: U8
     burst_mask: U8  # still to serve
     bursts: U8
+    traffic_class: U8
     blocks: bool
     watched: bool
 
@@ -47,6 +56,14 @@ class Bank(Struct):
     request: I32  # the one to serve next
     key: int  # its age, the command that it needs and the bank's number, packed
     queues: Annotated[Rows[Queue], 2]  # reads; writes and updates
+
+
+class Page(Struct):
+    """More about a bank's open row, for the policies."""
+
+    bursts: int
+    close_cycle: int
+    shown: RowView
 
 
 class BankGroup(Struct):
@@ -69,6 +86,7 @@ class Channel(Struct):
     row_key: int
     ask_cycle: int
     refresh_cycle: int
+    closing_bank: int
     column_stale: bool
     row_stale: bool
 
@@ -78,6 +96,8 @@ class Channel(Struct):
     open_banks: int
     fresh_banks: int  # opened, and not yet read or written
     refreshing_banks: int
+    closing_banks: int  # whose row has a `close_cycle`
+    spent_banks: int  # of those, the ones whose row may serve no more
     busy_banks: Annotated[Rows[int], 2]  # with requests, by direction
 
     # The bank queues, in bursts by direction.
@@ -136,6 +156,12 @@ class Controllers(Struct):
     read_cycles: int  # from the command to the end of its data
     write_cycles: int
 
+    by_policy: bool  # FR-FCFS with open rows has a faster way, and needs none of the rest
+    scheduling: Scheduling
+    paging: Paging
+    request_views: Rows[RequestView]  # by channel
+    pages: Rows[Page]  # [channel * banks + bank]
+
 
 def make_controllers(
     arena: Arena, machine: Machine, *, sources: int, request_bursts: int, logs: Logs
@@ -184,6 +210,14 @@ def make_controllers(
         channel.refresh_phase_cycle = interval - interval * number // dram.channels
         channel.refresh_cycle = NEVER if dram.refresh == "none" else channel.refresh_phase_cycle
     return controllers
+
+
+def schedule_by_policy(arena: Arena, dram: Controllers) -> None:
+    """Call it once the policies are set."""
+    if (dram.scheduling.kind, dram.paging.kind) != (Scheduler.FR_FCFS, PagePolicy.OPEN):
+        dram.by_policy = True
+        dram.request_views = arena.rows(RequestView, len(dram.channels))
+        dram.pages = arena.rows(Page, len(dram.channels) * dram.layout.banks)
 
 
 def make_room_for_requests(arena: Arena, dram: Controllers) -> None:

@@ -53,6 +53,8 @@ def signature_of(function: Callable[..., Any]) -> Any:
 class _Program(JITCodeLibrary):
     """The module of one entry point."""
 
+    trusts_indices = True  # a user's code has every index of `Rows` checked
+
     def __init__(self, codegen: Any, name: str) -> None:
         super().__init__(codegen, name)
         self.enable_object_caching()

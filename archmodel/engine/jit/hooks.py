@@ -22,7 +22,7 @@ HOOKS = (
     "options.DefaultOptions._nrt",
     "registry.CPUDispatcher",
     "typed_passes.NopythonTypeInference",
-    "untyped_passes.IRProcessing",
+    "untyped_passes.InlineClosureLikes",
 )
 
 

@@ -181,7 +181,7 @@ def _length(context: Any, builder: Any, call: Any, values: Any) -> Any:
 
 def _item(context: Any, builder: Any, call: Any, values: Any) -> tuple[Any, Any, str]:
     rows, (first, index, *_) = call.args[0], values
-    if context.enable_boundscheck or config.BOUNDSCHECK:
+    if config.BOUNDSCHECK or not getattr(context.active_code_library, "trusts_indices", False):
         outside = builder.icmp_unsigned(">=", index, _length(context, builder, call, values))
         with builder.if_then(outside, likely=False):
             context.call_conv.return_user_exc(builder, IndexError, (f"outside {rows.field}",))

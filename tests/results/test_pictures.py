@@ -134,7 +134,7 @@ def test_the_report_opens_in_chromium_and_keeps_names_as_text(result, tmp_path):
         assert page.inner_text("h1").startswith(HOSTILE)
         assert page.locator("script, img").count() == 0
         drawings = [svg.bounding_box() for svg in page.locator("figure svg").all()]
-        assert len(drawings) == len(FIGURES)
+        assert len(drawings) == len(OF_A_RUN)
         assert all(box["width"] > 600 and box["height"] > 100 for box in drawings)
         assert "</svg><script>alert(3)" in page.text_content("#bandwidth")
         assert result.provenance["version"] in page.inner_text("body")

@@ -18,6 +18,11 @@ class Cluster(NamedTuple):
     gpus: int
     gpus_per_node: int
     strides: tuple[int, ...]  # a ring for each: rank r sends to r - stride
+    folded: bool = False  # write only what concerns rank 0's share
+
+    @property
+    def owners(self) -> range:
+        return range(1 if self.folded else self.gpus)
 
     @property
     def nodes(self) -> int:
@@ -31,7 +36,7 @@ class Cluster(NamedTuple):
     def pairs(self) -> Iterator[tuple[int, int, int]]:
         """(distance, sender, receiver) for every two ranks."""
         for distance in range(1, self.gpus):
-            for sender in range(self.gpus):
+            for sender in [distance] if self.folded else range(self.gpus):
                 yield distance, sender, (sender - distance) % self.gpus
 
 
@@ -69,30 +74,30 @@ def _rail_rings(cluster: Cluster) -> list[list[int]]:
     ]
 
 
-def _round_rings(rings: list[list[int]], buffer: Buffer, reduces: bool) -> None:
+def _round_rings(cluster: Cluster, rings: list[list[int]], buffer: Buffer, reduces: bool) -> None:
     """A ring is one block on each rank, and has one chunk of each share. Sums end at the owner."""
     along = _reduce_along if reduces else _copy_along
     for number, ring in enumerate(rings):
-        for owner in sorted(ring):
+        for owner in cluster.owners:
             path = _lap(ring, ring.index(owner) - reduces)
             index = owner * len(rings) + number
             along(path, buffer, index, sendtb=number, recvtb=number, ch=number)
 
 
 def ring_reduce(cluster: Cluster, buffer: Buffer) -> None:
-    _round_rings(_strided_rings(cluster), buffer, reduces=True)
+    _round_rings(cluster, _strided_rings(cluster), buffer, reduces=True)
 
 
 def ring_gather(cluster: Cluster, buffer: Buffer) -> None:
-    _round_rings(_strided_rings(cluster), buffer, reduces=False)
+    _round_rings(cluster, _strided_rings(cluster), buffer, reduces=False)
 
 
 def rails_reduce(cluster: Cluster, buffer: Buffer) -> None:
-    _round_rings(_rail_rings(cluster), buffer, reduces=True)
+    _round_rings(cluster, _rail_rings(cluster), buffer, reduces=True)
 
 
 def rails_gather(cluster: Cluster, buffer: Buffer) -> None:
-    _round_rings(_rail_rings(cluster), buffer, reduces=False)
+    _round_rings(cluster, _rail_rings(cluster), buffer, reduces=False)
 
 
 def direct_reduce(cluster: Cluster, buffer: Buffer) -> None:
@@ -117,7 +122,7 @@ def all_pairs_reduce(cluster: Cluster, buffer: Buffer) -> None:
     for distance, sender, owner in cluster.pairs():
         partial = chunk(sender, buffer, owner * share, share)
         partial.copy(owner, "received", sendtb=distance, recvtb=distance)
-    for owner in range(cluster.gpus):
+    for owner in cluster.owners:
         for block in range(share):
             total = chunk(owner, buffer, owner * share + block)
             for index in range(block, (cluster.gpus - 1) * share, share):
@@ -179,7 +184,7 @@ def hierarchical(cluster: Cluster, buffer: Buffer) -> None:
 
 
 def _keep_own(cluster: Cluster) -> None:
-    for rank in range(cluster.gpus):
+    for rank in cluster.owners:
         chunk(rank, Buffer.input, rank).copy(rank, Buffer.output, rank)
 
 

@@ -5,8 +5,10 @@ The words are those of MSCCLang (Cowan et al., GC3, arXiv 2201.11840).
 
 import operator
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import cached_property
 from types import FrameType
 from typing import Any, ClassVar, NamedTuple, SupportsIndex
@@ -164,13 +166,16 @@ class ChunkProgram:
         except InputError as error:
             raise ProgramError(str(error)) from None
         self._line = _author_line()
-        self._values = {
+        self._values = self._initial_values()
+        self._scratch_sizes: dict[tuple[int, str], int] = {}
+        self._moves: list[tuple[bool, _Slot, _Slot, tuple[Any, ...]]] = []
+
+    def _initial_values(self) -> dict[_Slot, _Value]:
+        return {
             _Slot(rank, *place): _Value(terms, self._line)
             for rank in range(self.layout.gpus)
             for place, terms in contents.initial(self.layout, rank).items()
         }
-        self._scratch_sizes: dict[tuple[int, str], int] = {}
-        self._moves: list[tuple[bool, _Slot, _Slot, tuple[Any, ...]]] = []
 
     def __enter__(self) -> "ChunkProgram":
         if _current.get():
@@ -234,8 +239,12 @@ class ChunkProgram:
 
     def _read(self, first: _Slot, size: int) -> list[_Value]:
         for slot in first.span(size):
-            if slot not in self._values:
-                raise ProgramError(f"{slot} is uninitialised: nothing has been copied there")
+            try:
+                self._values[slot]
+            except KeyError:
+                raise ProgramError(
+                    f"{slot} is uninitialised: nothing has been copied there"
+                ) from None
         return [self._values[slot] for slot in first.span(size)]
 
     def _move(
@@ -258,6 +267,19 @@ class ChunkProgram:
             self._scratch_sizes[key] = max(self._scratch_sizes.get(key, 0), target.offset + size)
         checked = map(_hint, ("ch", "sendtb", "recvtb"), hints)
         self._moves.append((reduces, source._first, target, (size, *checked, line)))
+
+
+class FoldedProgram(ChunkProgram):
+    """Only the operations on rank 0's share, which stand for all. It cannot be checked."""
+
+    def _initial_values(self) -> dict[_Slot, _Value]:
+        return defaultdict(lambda: _Value((), self._line))
+
+    def _check(self) -> None:
+        pass
+
+    def source(self) -> Source:
+        return replace(super().source(), folded=True)
 
 
 finished: ContextVar[list[ChunkProgram] | None] = ContextVar("finished programs", default=None)

@@ -69,6 +69,7 @@ _LIBRARY = {
     },
 }
 COLLECTIVES = tuple(_LIBRARY)
+_ALIKE = ("ring", "direct", "all-pairs", "send-receive")
 
 
 def algorithms(collective: str) -> tuple[str, ...]:
@@ -86,6 +87,7 @@ def trace(
     instances: int = 1,
     gpus_per_node: int | None = None,
     strides: tuple[int, ...] = (1,),
+    folded: bool = False,
 ) -> Source:
     """An algorithm before compilation. `strides` gives a ring for each, as a mesh needs."""
     if algorithm not in (names := algorithms(collective)):
@@ -97,10 +99,11 @@ def trace(
     limits.GPUS.check(gpus)
     name = f"{algorithm} {collective}"
     entry = _LIBRARY[collective][algorithm]
-    cluster = Cluster(gpus, gpus_per_node or gpus, strides)
+    cluster = Cluster(gpus, gpus_per_node or gpus, strides, folded)
     definition = _definition(collective, gpus, entry.chunks(cluster))
+    tracer = language.FoldedProgram if folded else language.ChunkProgram
     try:
-        with language.ChunkProgram(name, definition, instances, protocol) as program:
+        with tracer(name, definition, instances, protocol) as program:
             for phase in entry.phases:
                 phase(cluster, definition.layout.main_buffer)
     except NotApplicableError as error:
@@ -115,6 +118,12 @@ def build(
     """An algorithm, compiled. `options` are those of `trace`."""
     source = trace(collective, algorithm, gpus, **options)
     return compiler.compile(source, [one for one in compiler.PASSES if fuse or one != "fusion"])
+
+
+def for_plans(collective: str, algorithm: str, gpus: int, **options: Any) -> Program:
+    """As `build`, but an algorithm that is alike on every rank is compiled for rank 0 alone."""
+    folded = algorithm in _ALIKE and collective != ALL_TO_NEXT and gpus > 1
+    return build(collective, algorithm, gpus, folded=folded, **options)
 
 
 def _definition(collective: str, gpus: int, chunks: int) -> language.Collective:

@@ -7,14 +7,16 @@ sum that is left becomes a cell: an address at which its terms arrive, in any or
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from archmodel.collectives import contents
 from archmodel.collectives.dataflow import Dataflow
 from archmodel.collectives.execution import chunk_events
 from archmodel.collectives.program import Buffer, BufferLayout, Place, Position, Program
+from archmodel.collectives.turned import Turned
 from archmodel.errors import NotApplicableError
 from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, REDUCE_SCATTER
 
@@ -22,6 +24,9 @@ from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, REDUCE_SCATTER
 class Target(NamedTuple):
     rank: int
     cell: int
+
+    def turned(self, by: int, gpus: int) -> "Target":
+        return Target((self.rank + by) % gpus, self.cell)
 
 
 class Cell(NamedTuple):
@@ -39,9 +44,15 @@ class RankMap(NamedTuple):
 
 class Offload(NamedTuple):
     layout: BufferLayout
-    ranks: tuple[RankMap, ...]
+    ranks: Sequence[RankMap]
     scratch_chunks: int
     symmetric: bool  # every rank's map is rank 0's, turned
+
+    def cell(self, target: Target) -> Cell:
+        """Without making the whole of that rank's map."""
+        if not self.symmetric:
+            return self.ranks[target.rank].cells[target.cell]
+        return _turned_cell(self.ranks[0].cells[target.cell], self.layout, target.rank)
 
 
 @dataclass(eq=False)
@@ -52,6 +63,7 @@ class _Value:
     made_at: Position | None = None
     own: int | None = None
     sent: "_Value | None" = None
+    shift: int = 0  # in a folded program, how many ranks up an arrival was sent from
     terms: tuple["_Value", ...] = ()
     # The uses that lead to a result:
     sums: list["_Value"] = field(default_factory=list)
@@ -67,13 +79,14 @@ class _Value:
 
 class _Values(Dataflow[_Value]):
     def __init__(self, program: Program) -> None:
-        layout = program.layout
-        inputs = [contents.places(layout, rank, Buffer.input) for rank in range(program.gpus)]
+        layout, ranks = program.layout, range(len(program.distinct_ranks))
+        inputs = [contents.places(layout, rank, Buffer.input) for rank in ranks]
         memories = [
             {place: _Value(rank, own=index) for index, place in enumerate(places)}
             for rank, places in enumerate(inputs)
         ]
-        super().__init__(program, memories)
+        super().__init__(program.looped_back() if program.is_folded else program, memories)
+        self._folded = program if program.is_folded else None
         self.made = [value for memory in memories for value in memory.values()]
 
     def add(self, first: _Value, second: _Value, position: Position) -> _Value:
@@ -81,7 +94,8 @@ class _Values(Dataflow[_Value]):
         return self.made[-1]
 
     def arrival(self, value: _Value, position: Position) -> _Value:
-        self.made.append(_Value(position.rank, position, sent=value))
+        shift = self._folded.block_at(position).receive_peer if self._folded else 0
+        self.made.append(_Value(position.rank, position, sent=value, shift=shift))
         return self.made[-1]
 
     def uninitialised(self, place: Place, position: Position) -> _Value:
@@ -118,7 +132,7 @@ def derive(program: Program) -> Offload:
     except NotApplicableError as error:
         raise NotApplicableError(f"T3 cannot run {program.name}: {error}") from None
     in_place = program.collective in (ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER)
-    return _Mapper(replace(program.layout, in_place=in_place), values).offload()
+    return _Mapper(replace(program.layout, in_place=in_place), values).offload(program.is_folded)
 
 
 def _require_one_address(value: _Value) -> None:
@@ -152,7 +166,9 @@ class _Mapper:
                 self._owned[value.rank].append(value)
                 self._origin[value] = value.rank, value.own
             else:
-                self._origin[value] = self._origin[value.sent or value.terms[0]]
+                source, index = self._origin[value.sent or value.terms[0]]
+                turned = layout.turned(Place(Buffer.input, index), value.shift)
+                self._origin[value] = (source + value.shift) % layout.gpus, turned.offset
             if not value.sums and not self._is_remote(value):
                 self._cells[value.rank].append(value)
         self._targets: dict[_Value, Target] = {}
@@ -176,7 +192,14 @@ class _Mapper:
         return -value.hops, (offset - (rank + 1) * layout.chunks_per_rank) % layout.chunks
 
     def _target(self, value: _Value) -> Target:
-        return self._targets[self._total[value.arrivals[0] if self._is_remote(value) else value]]
+        return self._reached(value.arrivals[0]) if self._is_remote(value) else self._own(value)
+
+    def _own(self, value: _Value) -> Target:
+        return self._targets[self._total[value]]
+
+    def _reached(self, arrival: _Value) -> Target:
+        """The cell that it arrives at, as its sender sees it."""
+        return self._own(arrival).turned(-arrival.shift, self._layout.gpus)
 
     def _home(self, total: _Value) -> Place | None:
         """Where a sum is made; None for scratch."""
@@ -200,7 +223,7 @@ class _Mapper:
             if (place := self._home(total)) is None:
                 place, scratch = Place(Buffer.scratch, scratch), scratch + 1
             sends = sorted(
-                (self._targets[self._total[arrival]] for arrival in total.arrivals),
+                map(self._reached, total.arrivals),
                 key=lambda target: ((rank - target.rank) % self._layout.gpus, target.cell),
             )
             cells.append(Cell(place, len(self._terms[total]), tuple(sends), bool(total.outputs)))
@@ -208,27 +231,31 @@ class _Mapper:
         order = sorted(range(len(owned)), key=lambda index: self._turn(owned[index]))
         return RankMap(tuple(order), tuple(map(self._target, owned)), tuple(cells))
 
-    def offload(self) -> Offload:
-        ranks = tuple(map(self._rank_map, range(self._layout.gpus)))
+    def offload(self, folded: bool) -> Offload:
+        layout = self._layout
+        ranks = tuple(map(self._rank_map, range(1 if folded else layout.gpus)))
         scratch = max(
             sum(cell.place.buffer is Buffer.scratch for cell in share.cells) for share in ranks
         )
-        symmetric = self._layout.chunks % self._layout.gpus == 0 and all(
-            share == _turned(ranks[0], self._layout, rank) for rank, share in enumerate(ranks)
-        )
-        return Offload(self._layout, ranks, scratch, symmetric)
+        turns = Turned(layout.gpus, partial(_turned, ranks[0], layout))
+        if folded:
+            return Offload(layout, turns, scratch, symmetric=True)
+        symmetric = layout.chunks % layout.gpus == 0 and ranks == tuple(turns)
+        return Offload(layout, ranks, scratch, symmetric)
+
+
+def _turned_cell(cell: Cell, layout: BufferLayout, by: int) -> Cell:
+    sends = tuple(target.turned(by, layout.gpus) for target in cell.sends)
+    return cell._replace(place=layout.turned(cell.place, by), sends=sends)
 
 
 def _turned(share: RankMap, layout: BufferLayout, by: int) -> RankMap:
-    def target(one: Target) -> Target:
-        return one._replace(rank=(one.rank + by) % layout.gpus)
-
     def index(own: int, by: int) -> int:
         return layout.turned(Place(Buffer.input, own), by).offset
 
-    cells = (
-        cell._replace(place=layout.turned(cell.place, by), sends=tuple(map(target, cell.sends)))
-        for cell in share.cells
+    owned = range(len(share.stores))
+    return RankMap(
+        tuple(index(own, by) for own in share.order),
+        tuple(share.stores[index(own, -by)].turned(by, layout.gpus) for own in owned),
+        tuple(_turned_cell(cell, layout, by) for cell in share.cells),
     )
-    stores = (target(share.stores[index(own, -by)]) for own in range(len(share.stores)))
-    return RankMap(tuple(index(own, by) for own in share.order), tuple(stores), tuple(cells))

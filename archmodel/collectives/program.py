@@ -1,11 +1,12 @@
 """A compiled collective program: ranks, thread blocks and steps, as in MSCCL's XML."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from archmodel.collectives.turned import Turned
 from archmodel.errors import InputError, did_you_mean
 from archmodel.trace.model import ALL_GATHER, REDUCE_SCATTER
 
@@ -206,7 +207,7 @@ class Program:
     name: str
     layout: BufferLayout
     protocol: Protocol
-    ranks: tuple[Rank, ...]
+    ranks: Sequence[Rank]
     min_bytes: int | None = None  # the sizes for which a runtime would choose it
     max_bytes: int | None = None  # included; 0 for no limit, and None for the runtime's default
     threads: int | None = None  # in a block, if fewer than the protocol's
@@ -264,12 +265,44 @@ class Program:
                 for index, step in enumerate(block.steps):
                     yield Position(rank, number, index), step
 
+    @property
+    def is_folded(self) -> bool:
+        return isinstance(self.ranks, Turned)
+
+    @property
+    def distinct_ranks(self) -> Sequence[Rank]:
+        """From rank 0 on: all, or just that one if the others are its turns."""
+        return [self.ranks[0]] if self.is_folded else self.ranks
+
+    def unfolded(self) -> "Program":
+        """With every rank a turn of rank 0."""
+        blocks, scratch_chunks = self.ranks[0]
+
+        def turn(rank: int) -> Rank:
+            return Rank(tuple(self._turned(block, rank) for block in blocks), scratch_chunks)
+
+        return replace(self, ranks=Turned(self.gpus, turn))
+
+    def looped_back(self) -> "Program":
+        """Rank 0 of a folded program as its own peer, with a channel for each distance."""
+
+        def looped(block: Block) -> Block:
+            receives, sends = block.receive_peer != NO_PEER, block.send_peer != NO_PEER
+            distance = block.receive_peer if receives else -block.send_peer % self.gpus
+            assert not (receives and sends) or distance == -block.send_peer % self.gpus
+            return Block(0, 0, block.channel * self.gpus + distance, block.steps)
+
+        return replace(self, ranks=(Rank(tuple(map(looped, self.ranks[0].blocks))),))
+
     @cached_property
     def is_symmetric(self) -> bool:
         """Whether rank r's blocks are rank 0's, with peers and full-size buffers turned by r."""
-        return self.chunks % self.gpus == 0 and all(
-            share.blocks == tuple(self._turned(block, rank) for block in self.ranks[0].blocks)
-            for rank, share in enumerate(self.ranks)
+        return self.is_folded or (
+            self.chunks % self.gpus == 0
+            and all(
+                share.blocks == tuple(self._turned(block, rank) for block in self.ranks[0].blocks)
+                for rank, share in enumerate(self.ranks)
+            )
         )
 
     def _turned(self, block: Block, by: int) -> Block:

@@ -34,3 +34,4 @@ class Source:
     instances: int
     operations: tuple[Transfer, ...]
     scratch_chunks: tuple[int, ...]  # by rank
+    folded: bool = False  # each operation stands for all its turns; see compiler/folding.py

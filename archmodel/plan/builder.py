@@ -4,12 +4,13 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from archmodel import limits
 from archmodel.errors import InputError
 from archmodel.machine.model import Machine
 from archmodel.plan import tables
+from archmodel.plan.growing import GrowingTable, sort_rows
 from archmodel.plan.model import Buffer, Contents, GpuPlan, Plan, StageLabel
 from archmodel.plan.tables import (
     LOCAL,
@@ -29,29 +30,7 @@ from archmodel.plan.tables import (
 from archmodel.trace.model import PAGE_BYTES
 
 Key = TypeVar("Key", bound=Hashable)
-
-
-class _Rows:
-    """A table that grows by single rows or by whole arrays."""
-
-    def __init__(self, dtype: np.dtype[np.void]) -> None:
-        self._dtype = dtype
-        self._arrays: list[NDArray[np.void]] = []
-        self._rows: list[tuple[int, ...]] = []
-        self.count = 0
-
-    def append(self, row: tuple[int, ...]) -> int:
-        self._rows.append(tuple(row))
-        self.count += 1
-        return self.count - 1
-
-    def extend(self, rows: NDArray[np.void]) -> None:
-        self._arrays += [np.array(self._rows, self._dtype), rows]
-        self._rows = []
-        self.count += len(rows)
-
-    def array(self) -> NDArray[np.void]:
-        return np.concatenate([*self._arrays, np.array(self._rows, self._dtype)])
+_OP = Access._fields.index("op")
 
 
 class TaskBuilder:
@@ -82,7 +61,7 @@ class TaskBuilder:
         for load in loads:
             gpu._accesses.append((step, *load))
         for store in stores:
-            gpu._accesses.append((step, *store._replace(op=store.op or Op.WRITE)))
+            gpu._accesses.append((step, *store[:_OP], store.op or Op.WRITE, *store[_OP + 1 :]))
         for signal in signals:
             gpu._signals.append((step, *signal))
 
@@ -95,12 +74,12 @@ class GpuBuilder:
         self.rank = rank
         self.initial: list[Contents] = []
         self.expected: list[Contents] = []
-        self._tasks = _Rows(tables.TASK)
-        self._steps = _Rows(tables.STEP)
-        self._accesses = _Rows(tables.ACCESS)
-        self._waits = _Rows(tables.WAIT)
-        self._signals = _Rows(tables.SIGNAL)
-        self._tiles = _Rows(tables.TILE)
+        self._tasks = GrowingTable(tables.TASK)
+        self._steps = GrowingTable(tables.STEP)
+        self._accesses = GrowingTable(tables.ACCESS)
+        self._waits = GrowingTable(tables.WAIT)
+        self._signals = GrowingTable(tables.SIGNAL)
+        self._tiles = GrowingTable(tables.TILE)
 
     @property
     def tasks(self) -> int:
@@ -174,6 +153,29 @@ class GpuBuilder:
         """Have the tracker count a tile. Returns the number that stores to it carry."""
         return self._tiles.append(tile)
 
+    def track(self, **columns: ArrayLike) -> None:
+        """Many tiles at once, by the fields of `Tile`."""
+        tiles = np.zeros(np.broadcast(*columns.values()).size, tables.TILE)
+        for name, values in columns.items():
+            tiles[name] = values
+        self._tiles.extend(tiles)
+
+    def steps_for_each(
+        self, tasks: NDArray[np.int64], steps: Sequence[Sequence[Access]], *, sync: bool = False
+    ) -> None:
+        """Give each entry of `tasks` these steps, each a list of its accesses, which state their
+        `op`. A field of an access may be an array, with a value for each entry."""
+        rows = np.full((len(tasks), len(steps)), np.array(tuple(Step(0, sync=sync)), tables.STEP))
+        rows["task"] = tasks[:, None]
+        listed = [(number, access) for number, step in enumerate(steps) for access in step]
+        accesses = np.empty((len(tasks), len(listed)), tables.ACCESS)
+        first_steps = self._steps.count + len(steps) * np.arange(len(tasks))
+        for column, (number, access) in enumerate(listed):
+            for name, values in {"step": first_steps + number, **access._asdict()}.items():
+                accesses[name][:, column] = values
+        self._steps.extend(rows.ravel())
+        self._accesses.extend(accesses.ravel())
+
     def extend(
         self, tasks: NDArray[np.void], steps: NDArray[np.void], accesses: NDArray[np.void]
     ) -> None:
@@ -187,8 +189,7 @@ class GpuBuilder:
 
     def build(self) -> GpuPlan:
         steps = self._steps.array()
-        order = np.argsort(steps["task"], kind="stable")
-        new_step = np.argsort(order)
+        new_step = np.argsort(sort_rows(steps, steps["task"]))
         accesses, waits, signals = (
             self._accesses.array(),
             self._waits.array(),
@@ -196,15 +197,18 @@ class GpuBuilder:
         )
         for rows in (accesses, waits, signals):
             rows["step"] = new_step[rows["step"]]
+        sort_rows(accesses, 2 * accesses["step"] + (accesses["op"] != Op.READ))
+        for rows in (waits, signals):
+            sort_rows(rows, rows["step"])
         for rows in (accesses, signals):
             rows["peer"][rows["peer"] == self.rank] = LOCAL
         return GpuPlan(
             self.rank,
             self._tasks.array(),
-            steps[order],
-            accesses[np.lexsort((accesses["op"] != Op.READ, accesses["step"]))],
-            waits[np.argsort(waits["step"], kind="stable")],
-            signals[np.argsort(signals["step"], kind="stable")],
+            steps,
+            accesses,
+            waits,
+            signals,
             self._tiles.array(),
             tuple(self.initial),
             tuple(self.expected),

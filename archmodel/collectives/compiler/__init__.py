@@ -2,7 +2,15 @@
 
 from collections.abc import Collection
 
-from archmodel.collectives.compiler import emit, fusion, graph, instances, ordering, placement
+from archmodel.collectives.compiler import (
+    emit,
+    folding,
+    fusion,
+    graph,
+    instances,
+    ordering,
+    placement,
+)
 from archmodel.collectives.program import Program
 from archmodel.collectives.source import Source
 
@@ -22,6 +30,9 @@ def compile(
 ) -> Program:
     stripe_chunks = instances.stripe_chunks(source)
     instructions = graph.build(instances.cut_operations(source, stripe_chunks))
+    if source.folded:
+        folding.fold(instructions, source.layout)
+    graph.link(instructions)
     if "fusion" in passes:
         fusion.find_forwards(instructions)
     blocks = placement.assign(instructions, source.layout.gpus, max_blocks // source.instances)
@@ -31,5 +42,7 @@ def compile(
     ranks = emit.ranks(
         order, blocks, source.scratch_chunks, prune="pruning" in passes, hoist="hoisting" in passes
     )
+    if source.folded:
+        return Program(source.name, source.layout, source.protocol, ranks[:1]).unfolded()
     program = Program(source.name, source.layout, source.protocol, ranks)
     return instances.replicate(program, source.instances, stripe_chunks)

@@ -33,7 +33,9 @@ def _forwards(receive: Instruction, send: Instruction) -> bool:
 def drop_dead_stores(order: list[Instruction], layout: BufferLayout) -> None:
     """A partial sum that is only passed on need not be stored: `rrcs` becomes `rrs`."""
     live = {
-        (rank, place) for rank in range(layout.gpus) for place in contents.results(layout, rank)
+        (rank, place)
+        for rank in {one.rank for one in order}
+        for place in contents.results(layout, rank)
     }
     for one in reversed(order):
         written = one.slots(one.destination)

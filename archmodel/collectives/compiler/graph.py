@@ -41,10 +41,10 @@ class Instruction:
 
 
 def build(operations: Iterable[Transfer]) -> list[Instruction]:
+    """They are yet to be linked."""
     instructions: list[Instruction] = []
     for operation in operations:
         instructions += _instructions(operation, len(instructions))
-    _link(instructions)
     return instructions
 
 
@@ -63,7 +63,7 @@ def _instructions(operation: Transfer, number: int) -> list[Instruction]:
     return [send, receive]
 
 
-def _link(instructions: list[Instruction]) -> None:
+def link(instructions: list[Instruction]) -> None:
     """Add an edge for each read after a write, write after a read and write after a write."""
     writers: dict[tuple[int, Place], Instruction] = {}
     readers: dict[tuple[int, Place], list[Instruction]] = defaultdict(list)

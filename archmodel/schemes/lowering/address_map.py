@@ -12,7 +12,7 @@ import numpy as np
 from archmodel.collectives.offload import Offload, Target
 from archmodel.collectives.program import Buffer, Place
 from archmodel.errors import NotApplicableError
-from archmodel.plan import NONE, Access, GpuBuilder, Op, Tile, TrafficClass, UnitKind, Wait
+from archmodel.plan import NONE, Access, GpuBuilder, Op, TrafficClass, UnitKind, Wait
 from archmodel.schemes.draft import Draft
 from archmodel.schemes.lowering.tiling import Tiling, blocks_of, tile_bytes
 from archmodel.trace.model import ALL_GATHER, REDUCE_SCATTER
@@ -56,8 +56,8 @@ class AddressMap:
         # Each rank numbers its tiles, counters and staging slots cell by cell.
         self._first: dict[Target, list[int]] = {}
         most = np.zeros(3, np.int64)
-        for rank, share in enumerate(offload.ranks):
-            used = np.array([draft.gpus[0 if draft.plan.mirrored else rank].tiles, 0, 0])
+        for rank, gpu in enumerate(draft.gpus):
+            share, used = offload.ranks[rank], np.array([gpu.tiles, 0, 0])
             for cell in (Target(rank, index) for index in range(len(share.cells))):
                 blocks = self.blocks[self.chunk_of[cell]]
                 self._first[cell] = used.tolist()
@@ -70,8 +70,8 @@ class AddressMap:
         self._scratch = plan.buffer("relay", max(slots, 1) * self._slot_bytes, watched=True)
 
     def landing(self, cell: Target, sender: Target) -> Landing:
-        first_tile, first_block, _ = self._first[cell]
-        senders = self.senders[cell]
+        own, sender = self._simulated(cell, sender)
+        (first_tile, first_block, _), senders = self._first[own], self.senders[own]
         op = Op.UPDATE if self.mechanism.adds and len(senders) > 1 else Op.WRITE
         address = self._copies(cell)[0 if self.mechanism.adds else senders.index(sender)]
         return Landing(address, op, cell.rank, first_tile, self._counters + first_block)
@@ -110,9 +110,12 @@ class AddressMap:
         chunk = self.chunk_of[cell]
         tiles = self.tiling.tiles[chunk]
         expected = tile_bytes(tiles) * len(self.senders[cell])
-        columns = (tiles["workgroup"], tiles["wavefront"], expected, self.blocks[chunk])
-        for workgroup, wavefront, size_bytes, block in np.stack(columns, axis=1).tolist():
-            gpu.tile(Tile(workgroup, wavefront, size_bytes, complete[block].counter))
+        gpu.track(
+            workgroup=tiles["workgroup"],
+            wavefront=tiles["wavefront"],
+            expected_bytes=expected,
+            counter=np.array([wait.counter for wait in complete], int)[self.blocks[chunk]],
+        )
 
     def _add_tasks(self, gpu: GpuBuilder, cell: Target, ready: list[Wait], done: int) -> None:
         """One task for each block. It only marks the arrival if there is nothing to sum or send."""
@@ -144,18 +147,19 @@ class AddressMap:
             for task in tasks:
                 task.step()
             return
-        tiles = zip(self.tiling.tiles[chunk].tolist(), self.blocks[chunk].tolist(), strict=True)
-        for index, ((offset, row_bytes, rows, row_stride, *_), block) in enumerate(tiles):
-            shape = Access(0, row_bytes, rows, row_stride, cached=mechanism.cached)
-            loads = [shape._replace(address=copy + offset) for copy in copies]
-            in_turn = len(loads) > MAX_ADDENDS
-            while len(loads) > MAX_ADDENDS:  # fold the surplus into the first copy
-                folded = loads[0]._replace(sums=(1 << MAX_ADDENDS) - 1)
-                tasks[block].step(loads=loads[:MAX_ADDENDS], stores=[folded], sync=True)
-                del loads[1:MAX_ADDENDS]
-            store = shape._replace(sums=(1 << len(loads)) - 1)
-            stores = [store._replace(**self.route(to, offset, index, block)) for to in landings]
-            tasks[block].step(loads=loads, stores=stores, sync=in_turn)
+        tiles, blocks = self.tiling.tiles[chunk], self.blocks[chunk]
+        offsets: Any = tiles["offset"]
+        sizes: list[Any] = [tiles[name] for name in ("row_bytes", "rows", "row_stride")]
+        shape = Access(0, *sizes)._replace(cached=mechanism.cached)
+        loads, steps = [shape._replace(address=copy + offsets) for copy in copies], []
+        while len(loads) > MAX_ADDENDS:  # fold the surplus into the first copy
+            folded = loads[0]._replace(op=Op.WRITE, sums=(1 << MAX_ADDENDS) - 1)
+            steps.append([*loads[:MAX_ADDENDS], folded])
+            del loads[1:MAX_ADDENDS]
+        store, numbers = shape._replace(sums=(1 << len(loads)) - 1), np.arange(len(tiles))
+        stores = [store._replace(**self.route(to, offsets, numbers, blocks)) for to in landings]
+        owners = np.array([task.index for task in tasks], int)[blocks]
+        gpu.steps_for_each(owners, [*steps, loads + stores], sync=bool(steps))
 
     def route(self, to: Landing, offset: Any, tile: Any, block: Any) -> dict[str, Any]:
         """The fields of a store, or of an array of stores, that land a tile and count it."""
@@ -168,12 +172,15 @@ class AddressMap:
     def _follow_sends(self) -> None:
         layout = self.offload.layout
         arrivals = []
-        for rank, share in enumerate(self.offload.ranks):
+        for rank in range(len(self.draft.gpus)):
+            share = self.offload.ranks[rank]
             shard = rank * layout.chunks_per_rank if self.draft.job.gathers else 0
             kernel = Target(rank, KERNEL)
             arrivals += [(kernel, cell, shard + i) for i, cell in enumerate(share.stores)]
         while arrivals:
-            sender, cell, chunk = arrivals.pop()
+            sender, target, chunk = arrivals.pop()
+            cell, sender = self._simulated(target, sender)
+            chunk = (chunk + (cell.rank - target.rank) * layout.chunks_per_rank) % layout.chunks
             self.senders[cell].append(sender)
             if self.chunk_of.get(cell, chunk) != chunk:
                 raise NotApplicableError("the program adds chunks that are not tiled alike")
@@ -185,12 +192,18 @@ class AddressMap:
             senders.sort(key=lambda s: ((s.rank - cell.rank) % layout.gpus, s.cell))
 
     def _was_gathered(self, cell: Target) -> bool:
-        rank, sender = self.senders[cell][-1]
-        return sender != KERNEL and self.offload.ranks[rank].cells[sender].gathers
+        sender = self.senders[cell][-1]
+        return sender.cell != KERNEL and self.offload.cell(sender).gathers
+
+    def _simulated(self, cell: Target, *others: Target) -> list[Target]:
+        """In a mirrored plan, the same cells as seen when the first is rank 0's."""
+        turn = -cell.rank if self.draft.plan.mirrored else 0
+        return [each.turned(turn, self.offload.layout.gpus) for each in (cell, *others)]
 
     def _copies(self, cell: Target) -> list[int]:
         """The addresses whose sum the cell is: its own, then those of its staging slots."""
-        own = self._address(self.offload.ranks[cell.rank].cells[cell.cell].place)
+        own = self._address(self.offload.cell(cell).place)
+        (cell,) = self._simulated(cell)
         first = self.offload.scratch_chunks + self._first[cell][2]
         staged = 0 if self.mechanism.adds else len(self.senders[cell]) - 1
         return [own, *(self._slot(first + index) for index in range(staged))]

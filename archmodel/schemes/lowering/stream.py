@@ -165,7 +165,9 @@ def _program(job: Job, default: str) -> Program:
     halves = REDUCE_SCATTER, ALL_GATHER
     if kind == ALL_REDUCE and all(algorithm in library.algorithms(half) for half in halves):
         kind = REDUCE_SCATTER
-    return library.build(kind, algorithm, job.gpus, gpus_per_node=job.machine.nodes.gpus_per_node)
+    return library.for_plans(
+        kind, algorithm, job.gpus, gpus_per_node=job.machine.nodes.gpus_per_node
+    )
 
 
 def _edges(job: Job, offload: Offload) -> np.ndarray:

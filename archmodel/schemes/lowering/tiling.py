@@ -84,6 +84,8 @@ def _unroll(kernel: Kernel, output: Extent) -> Kernel:
     copies = np.ones(len(steps), np.int64)
     storing = accesses["step"][touches(kernel, output, STORE)]
     copies[storing] = steps["repeat"][storing]
+    if (copies == 1).all():
+        return kernel
     steps = np.repeat(steps, copies)
     steps["repeat"] //= np.repeat(copies, copies)
     counts = copies[accesses["step"]]
@@ -104,6 +106,8 @@ def _cut(kernel: Kernel, output: Extent, edges: Indices) -> Kernel:
             part = store.copy()
             part["address"], part["row_bytes"], part["rows"] = shape
             parts.append(part)
+    if not parts:
+        return kernel
     accesses = np.concatenate([kernel.accesses[~crosses], np.array(parts, kernel.accesses.dtype)])
     return replace(kernel, accesses=accesses[np.argsort(accesses["step"], kind="stable")])
 

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     show_default=True,
     help="Leave out larger points, which take long to simulate.",
 )
+@options.scale
 @options.jobs
 @options.output
 def command(

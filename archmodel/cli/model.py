@@ -65,6 +65,7 @@ _TITLES = {"training": "A training step", "prompt": "A prompt", "decode": "A dec
 @options.machine
 @options.all_gpus
 @options.audit
+@options.tune
 @options.scale
 @click.option("--plot", type=options.FILE, help="Draw a range's speed-ups: .png, .svg or .pdf.")
 @options.jobs
@@ -89,7 +90,11 @@ def _show(result: Result) -> None:
     )
     for workload in result.summary["workload"].unique():
         steps = [step for step in given["steps"] if step["workload"] == workload]
-        own = {name: table[table["workload"] == workload] for name, table in result.tables.items()}
+        own = {
+            name: table[table["workload"] == workload]
+            for name, table in result.tables.items()
+            if "workload" in table
+        }
         say(f"\n{_TITLES[workload]} of {_sizes(steps)}", "bold")
         _show_chains(own["chains"])
         _show_totals(own["summary"], own["shares"])

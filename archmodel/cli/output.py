@@ -41,7 +41,7 @@ def emit(
             show(result)
             _say_tuned(result)
             if estimate := result.provenance.get("estimate"):
-                say(f"\nThese are {estimate}; without --scale the run is exact.", "bold")
+                say(f"\nThese are {estimate}.", "bold")
             _say_audit_passed(result)
     finally:  # a closed pipe must not cost the file, nor a full disk the screen
         if out:

@@ -49,6 +49,7 @@ _FORMATS: dict[str, Format] = {
     help="The size of each group that the profile does not state.  [default: its world size]",
 )
 @options.audit
+@options.scale
 @options.jobs
 @options.output
 def command(as_json: bool, out: Path | None, **arguments: Any) -> None:

@@ -46,10 +46,9 @@ SUMMARY_COLUMNS = {
 @click.argument("suites", nargs=-1, metavar="[dram|links|gemm|overlap|energy|paper]...")
 @click.option("--quick", is_flag=True, help="Run a small subset of each suite.")
 @click.option("--plot", type=options.FILE, help="Draw the comparisons: .png, .svg or .pdf.")
+@options.scale
 @options.output
-def command(
-    suites: tuple[str, ...], quick: bool, plot: Path | None, as_json: bool, out: Path | None
-) -> None:
+def command(suites: tuple[str, ...], as_json: bool, out: Path | None, **arguments: Any) -> None:
     """Compare the model with outside references; exit 1 out of tolerance.
 
     Without a name it runs every suite, which takes long unless --quick is given.
@@ -57,7 +56,7 @@ def command(
     from archmodel.validation import validate
 
     with progress_bar() as progress:
-        result = validate(suites, quick=quick, plot=plot, progress=progress)
+        result = validate(suites, progress=progress, **arguments)
     for path in result.provenance.get("plots", ()):
         note(f"saved {path}")
     emit(result, as_json=as_json, out=out, show=_show)

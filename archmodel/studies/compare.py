@@ -8,19 +8,20 @@ from typing import Any
 
 import pandas as pd
 
-from archmodel.errors import InputError
+from archmodel.errors import InputError, warn
 from archmodel.io.guard import guarded, note_input
 from archmodel.io.paths import PathLike
 from archmodel.results import Result, load, provenance
 from archmodel.results.metrics import Key, metrics_of, relative_change
 from archmodel.results.storage import dumps
+from archmodel.studies.scaled import scale_facts
 
 ONE_SIDED_KEY = "key of one version"
 
 # Of a provenance: what tells how the run went, and not what was run.
 _NO_INPUTS = (
     *("command", "created", "python", "numba", "host_seconds", "mirrored", "skipped"),
-    *("points", "store", "grid", "plots", "path", "saved"),
+    *("points", "store", "grid", "plots", "path", "saved", "scales", "estimate"),
 )
 _DERIVED = [("options", "collectives")]
 _KINDS = {  # in the order in which they are listed; all else is an option
@@ -53,13 +54,19 @@ def compare(old: Result | PathLike, new: Result | PathLike) -> Result:
             f"{names[0] or 'the first'} is a result of `{before}`, and {names[1] or 'the second'} "
             f"of `{after}`; only those of one command can be compared"
         )
+    scales = [side.provenance.get("scale", 1) for side in sides]
+    if scales[0] != scales[1]:
+        warn(
+            f"the scales are {scales[0]} and {scales[1]}, so changes include a scale model's error"
+        )
     metrics = _metrics(*metrics_of(sides))
     tables = {
         "summary": _summary(metrics),
         "changes": pd.DataFrame(_changes(*sides), columns=["kind", "key", "old", "new"]),
         "metrics": metrics,
     }
-    return Result(tables, provenance("compare", old=names[0], new=names[1], of=before))
+    facts = scale_facts(dict(zip(("old", "new"), scales, strict=True)))
+    return Result(tables, provenance("compare", old=names[0], new=names[1], of=before, **facts))
 
 
 def _changes(old: Result, new: Result) -> list[tuple[str, ...]]:

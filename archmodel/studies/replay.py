@@ -125,10 +125,8 @@ def replay(
         tuning = tune_schemes(
             {name: [(each, 1)] for name, each in requests.items()}, overrides, runner
         )
-        requests = {
-            name: replace(requests[name], variant=won) for name, won in tuning.winners.items()
-        }
-        variants = list(tuning.winners.values())
+        requests = {name: tuning.applied(each) for name, each in requests.items()}
+        variants = [each.variant for each in requests.values()]
     (runs, skipped), reference = _run(requests, bool(collectives), runner)
     warn_if_inherited_costs_limit([reference])
     names = [each if isinstance(each, str) else each.name for each in collectives]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any
 
-from archmodel.plan.scale import parse_scale, scaling
+from archmodel.plan.scale import current_setting, parse_scale, scaling
 from archmodel.results import Result
 
 
@@ -14,8 +14,10 @@ def takes_scale(study: Callable[..., Result]) -> Callable[..., Result]:
 
     @wraps(study)
     def scaled(*arguments: Any, scale: int | str | None = None, **keywords: Any) -> Result:
-        with scaling(1 if scale is None else parse_scale(scale)) as setting:
+        outer = current_setting()  # of a study that calls this one
+        with scaling(outer.scale if scale is None else parse_scale(scale)) as setting:
             result = study(*arguments, **keywords)
+        outer.used.update(setting.used)
         result.provenance |= scale_facts(setting.used)
         return result
 

@@ -9,6 +9,7 @@ from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike
 from archmodel.results import Result, provenance
 from archmodel.results.report import check_plot
+from archmodel.studies.scaled import takes_scale
 from archmodel.validation import plots, scores
 from archmodel.validation.suite import Comparison, Context, Figure, Finding, Table
 
@@ -16,6 +17,7 @@ SUITES = ("dram", "links", "gemm", "overlap", "energy", "paper")  # each is a mo
 
 
 @guarded("plot")
+@takes_scale
 def validate(
     suites: str | Iterable[str] = SUITES,
     *,

@@ -2,6 +2,7 @@
 
 import itertools
 import shlex
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -45,6 +46,15 @@ def test_a_scheme_that_does_not_apply_is_skipped_or_refused_as_without_tuning():
     with pytest.raises(archmodel.InputError, match=r"in-switch: .*no switch that adds"):
         archmodel.replay(**job, schemes="in-switch")
     assert "t3" in archmodel.replay(**job | {"gpus": 1}, schemes="all").provenance["skipped"]
+
+
+def test_a_model_is_tuned_for_its_whole_step():
+    config = Path(__file__).parents[1] / "support" / "files" / "config.json"
+    job = {"tokens": 128, "workloads": "prompt", "overrides": {"collective.algorithm": "ring"}}
+    tuned = archmodel.model(config, 2, **job, schemes=["fused"], tune=True, scale=8)
+    again = archmodel.model(config, 2, **job, schemes=list(tuned.summary["tuned"]), scale=8)
+    assert list(again.summary["time_us"]) == list(tuned.summary["time_us"])
+    assert tuned.tuning["time_us"].min() == pytest.approx(tuned.summary["time_us"][0])
 
 
 def test_the_search_leaves_a_valley_that_no_single_knob_leaves():

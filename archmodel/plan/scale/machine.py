@@ -18,7 +18,12 @@ def shrunk(machine: Machine, scale: int) -> Machine:
     for section in ("compute", "cache", "dma", "link", "switch", "nodes"):
         keys = values[section]
         keys |= {key: rate / scale for key, rate in keys.items() if rate and key.endswith(RATES)}
-    _shrink_cache(values["cache"], machine, scale)
+    is_private = values["cache"].get("private_size")
+    _shrink_cache(
+        values["cache"], "", 1 if is_private else values["cache"].get("partitions", 1), scale
+    )
+    if is_private:
+        _shrink_cache(values["cache"], "private_", 1, scale)
     _shrink_dram(values["dram"], machine, scale)
     _shrink_buffers(values, machine, scale)
     try:
@@ -33,13 +38,16 @@ def _part(count: int, scale: int) -> int:
     return max(round(count / scale), 1)
 
 
-def _shrink_cache(values: dict[str, Any], machine: Machine, scale: int) -> None:
-    cache = machine.cache
-    if cache.sets < scale:
-        raise NotApplicableError(f"the cache has only {cache.sets} sets")
-    values["size"] = _part(cache.sets, scale) * cache.ways * cache.line_bytes
-    values["slices"] = _part(cache.slices, scale)
-    values["slice_bytes_per_cycle"] *= cache.slices / values["slices"]
+def _shrink_cache(values: dict[str, Any], level: str, homes: int, scale: int) -> None:
+    """`level` is how the keys of one cache begin. Each of its `homes` keeps an equal part."""
+    size, slices = f"{level}size", f"{level}slices"
+    set_bytes = values["ways"] * values["line_bytes"] * homes
+    if values[size] < scale * set_bytes:
+        raise NotApplicableError(f"cache.{size} has too few sets")
+    values[size] = _part(values[size] // set_bytes, scale) * set_bytes
+    kept = _part(values[slices], scale * homes) * homes
+    values[f"{level}slice_bytes_per_cycle"] *= values[slices] / kept
+    values[slices] = kept
 
 
 def _shrink_dram(values: dict[str, Any], machine: Machine, scale: int) -> None:

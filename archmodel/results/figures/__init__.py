@@ -73,7 +73,7 @@ def draw(result: Result, name: str, *, schemes: Sequence[str] = (), gpu: int = 0
     if name not in FIGURES:
         raise InputError(f"unknown figure {name!r}{did_you_mean(name, FIGURES)}")
     with styled():
-        figure = FIGURES[name].draw(Scene.of(result, schemes, gpu))
+        figure = _drawn(FIGURES[name], Scene.of(result, schemes, gpu))
     if figure is None:
         raise InputError(f"this result has nothing to show in the figure {name!r}")
     return figure
@@ -83,4 +83,11 @@ def draw_all(result: Result, *, schemes: Sequence[str] = (), gpu: int = 0) -> di
     """Every figure for which the result has something to show."""
     scene = Scene.of(result, schemes, gpu)
     with styled():
-        return {name: figure for name, kind in FIGURES.items() if (figure := kind.draw(scene))}
+        return {name: figure for name, kind in FIGURES.items() if (figure := _drawn(kind, scene))}
+
+
+def _drawn(kind: Kind, scene: Scene) -> Figure | None:
+    figure = kind.draw(scene)
+    if figure and (estimate := scene.result.provenance.get("estimate")):
+        figure.supxlabel(f"These are {estimate}.", parse_math=False, size="small")
+    return figure

@@ -30,6 +30,7 @@ def page_of(result: Result, drawn: Mapping[str, Figure], gpu: int) -> str:
         version=__version__,
         gpu=gpu,
         failures=result.failures,
+        estimate=result.provenance.get("estimate"),
         figures=[
             {"name": name, "svg": _inline_svg(figure, name), **FIGURES[name]._asdict()}
             for name, figure in drawn.items()

@@ -38,7 +38,5 @@ def payoff(scene: Scene) -> Figure | None:
         axes.xaxis.set_minor_locator(NullLocator())
         axes.grid(axis="y")
     panels[0].set_ylabel("speed-up over serial")
-    if estimate := scene.result.provenance.get("estimate"):
-        figure.supxlabel(f"These are {estimate}.".replace("$", ""))
     figure.add_legend({}, list(lines.values()))
     return figure

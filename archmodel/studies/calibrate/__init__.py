@@ -18,6 +18,7 @@ from archmodel.machine import Machine, load_machine, preset_names
 from archmodel.machine.costs import FITTED
 from archmodel.machine.keys import field_of, flatten, nested
 from archmodel.machine.loading import CONFIG_VERSION, config_path
+from archmodel.plan.scale import current_setting
 from archmodel.results import Result, provenance
 from archmodel.studies.calibrate.fitting import Times, fit, value_of
 from archmodel.studies.calibrate.measurements import Measurement, read_measurements
@@ -30,6 +31,7 @@ from archmodel.studies.calibrate.points import (
     within,
 )
 from archmodel.studies.collective import Case, bus_share, plan_alone
+from archmodel.studies.scaled import scale_facts, takes_scale
 from archmodel.studies.simulate import Progress, run_plans
 from archmodel.trace.model import ALL_REDUCE
 from archmodel.units import parse_size
@@ -42,6 +44,7 @@ LEAST_LOAD = 0.25  # of a link, by the fastest point, for the points to show its
 
 
 @guarded("output")
+@takes_scale
 def calibrate(
     measurements: PathLike | Sequence[PathLike],
     output: PathLike | None = None,
@@ -87,6 +90,8 @@ def calibrate(
     table = _points_table(points, cases, simulate(machine, cases))
     summary = _summary(table)
     doubts = [*_poor_errors(summary), *_unseen_rates(values, points)]
+    if estimate := scale_facts(current_setting().used).get("estimate"):
+        doubts.append(f"the fit rests on {estimate}")
     if output is not None:
         _write_config(Path(output), config, machine, [*settings, *values], doubts)
     for doubt in doubts:

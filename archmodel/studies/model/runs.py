@@ -47,6 +47,16 @@ def requests_of(
     return dict(sorted(requests.items(), key=lambda item: order.index(item[0].step))), skipped
 
 
+def works_of(
+    chains: Chains, requests: Mapping[Job, Request]
+) -> dict[str, list[tuple[Request, float]]]:
+    """For the tuner: each scheme's requests, and how often each counts."""
+    works: dict[str, list[tuple[Request, float]]] = {}
+    for job, request in requests.items():
+        works.setdefault(job.scheme, []).append((request, chains[job.step][job.chain].repeats))
+    return works
+
+
 def _name(job: Job, requests: Mapping[Job, Request]) -> str:
     return f"{requests[job].trace.name} of {job.step.tokens} tokens"
 

@@ -17,12 +17,13 @@ from archmodel.results.tables import REFERENCE_SCHEME as SERIAL
 from archmodel.schemes import default_schemes, select_schemes
 from archmodel.schemes.variants import Choices, take_options
 from archmodel.studies.keys import plug_in_digests
-from archmodel.studies.model.runs import failures_of, requests_of
+from archmodel.studies.model.runs import failures_of, requests_of, works_of
 from archmodel.studies.model.steps import DEFAULT_WORKLOADS, Counts, steps_of
 from archmodel.studies.model.tables import is_range, model_tables
 from archmodel.studies.runner import Runner
 from archmodel.studies.scaled import scale_facts, takes_scale
 from archmodel.studies.simulate import Progress
+from archmodel.studies.tuning import tune_schemes
 from archmodel.trace.checks import check_choice
 from archmodel.trace.gemm import DTYPE_BITS
 from archmodel.workloads.transformer.dimensions import Transformer, describe
@@ -50,6 +51,7 @@ def model(
     config: PathLike | Machine = DEFAULT_PRESET,
     overrides: Mapping[str, Any] | None = None,
     all_gpus: bool = False,
+    tune: bool = False,
     audit: bool = False,
     plot: PathLike | None = None,
     jobs: int | None = None,
@@ -81,9 +83,11 @@ def model(
         variants = select_schemes([SERIAL, *variants])
     requests, skipped = requests_of(chains, variants, machine, all_gpus)
     warn_of_caveats(transformer)
-    runs = (
-        Runner(audit=audit, jobs=jobs, progress=progress).run(requests, bar=transformer.name).runs
-    )
+    runner = Runner(audit=audit, jobs=jobs, progress=progress)
+    tuning = tune_schemes(works_of(chains, requests), overrides, runner) if tune else None
+    if tuning:
+        requests = {job: tuning.applied(request) for job, request in requests.items()}
+    runs = runner.run(requests, bar=transformer.name).runs
     options = {
         "gpus": gpus,
         **_sizes(next(iter(steps.values()))),
@@ -105,6 +109,8 @@ def model(
     }
     origin = provenance("model", machine, **facts)
     result = Result(model_tables(chains, runs), origin, failures_of(requests, runs))
+    if tuning:
+        tuning.added_to(result)
     if plot:
         result.provenance |= scale_facts(current_setting().used)
         write_plot(result, "payoff", Path(plot))

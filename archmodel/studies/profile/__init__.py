@@ -18,6 +18,7 @@ from archmodel.studies.profile.device import own_preset, preset_of, runs_the_sam
 from archmodel.studies.profile.runs import Bench, Pair
 from archmodel.studies.profile.tables import Overlap, WhatIf
 from archmodel.studies.profile.timeline import MOSTLY_WAITING, Timeline
+from archmodel.studies.scaled import takes_scale
 from archmodel.studies.simulate import Progress, RunOptions
 from archmodel.trace.checks import check_range
 from archmodel.trace.profile import Profile, read_profile
@@ -29,6 +30,7 @@ _NO_PAIR = "no GEMM stands next to a collective on its matrix that is not hidden
 
 
 @guarded()
+@takes_scale
 def profile(
     file: PathLike,
     *,

@@ -39,7 +39,9 @@ FIXED_ALGORITHM = ("switch", "async_tp")  # sections whose schemes are an algori
 
 def knobs_of(requests: Sequence[Request], fixed: Collection[str] = ()) -> list[Knob]:
     """For one variant's requests. The keys in `fixed`, and the variant's own, stay as they are."""
-    variant = requests[0].variant
+    # A model's chains that have nothing to overlap are asked for as under serial.
+    variants = [each.variant for each in requests]
+    variant = next((v for v in variants if v.scheme != v.as_serial().scheme), variants[0])
     machine = variant.machine(requests[0].machine)
     values = {
         **_scheme_values(variant.scheme, machine, requests),

@@ -13,7 +13,6 @@ from archmodel.errors import InputError, StallError
 from archmodel.plan import Plan
 from archmodel.plan.scale import AUTO, current_setting, model_of, scaling
 from archmodel.results import Result
-from archmodel.schemes import Variant
 from archmodel.studies import forecast
 from archmodel.studies.pool import cores_for, map_on_threads
 from archmodel.studies.runner import Request, Runner
@@ -32,14 +31,19 @@ COLUMNS = ("scheme", "settings", "scale", "estimate_us", "time_us", "best", "err
 
 
 class Tuning(NamedTuple):
-    winners: dict[str, Variant]  # under their old labels
-    options: dict[str, str]  # for each, the value of `--scheme` that repeats it
+    winners: dict[str, Settings]  # by label
     table: pd.DataFrame
 
+    def applied(self, request: Request) -> Request:
+        """With its winner's settings, under the same label."""
+        return _varied(request, self.winners.get(request.variant.label, ()))
+
     def added_to(self, result: Result) -> Result:
+        """`tuned` has the values of `--scheme` that repeat the winners."""
+        options = {label: _as_option(label, won) for label, won in self.winners.items()}
         result.tables["tuning"] = self.table
-        result.summary["tuned"] = result.summary["scheme"].map(self.options)
-        result.provenance["tuned"] = self.options
+        result.summary["tuned"] = result.summary["scheme"].map(options)
+        result.provenance["tuned"] = options
         return result
 
 
@@ -64,18 +68,17 @@ def tune_schemes(works: Mapping[str, Work], fixed: Collection[str], runner: Runn
     progress("searching", 0)
     trials = dict(zip(works, map_on_threads(explore, list(works), cores), strict=True))
     times_us = _run_finalists(works, trials, runner)
-    tuning, rows = Tuning({}, {}, pd.DataFrame()), []
-    for label, work in works.items():
+    winners, rows = {}, []
+    for label in works:
         own = {each.settings: times_us.get((label, each.settings)) for each in trials[label]}
         best = min(own, key=lambda settings: own[settings] or math.inf)
-        tuning.winners[label] = _varied(work[0][0], best).variant
         if own[best] is None:  # it does not apply, which the study will say
             continue
-        tuning.options[label] = _as_option(label, best)
+        winners[label] = best
         for settings, estimate_us, scale, error in trials[label]:
             numbers = math.nan if error else estimate_us, own[settings] or math.nan
             rows.append((label, _as_text(settings), scale, *numbers, settings == best, error))
-    return tuning._replace(table=pd.DataFrame(rows, columns=COLUMNS))
+    return Tuning(winners, pd.DataFrame(rows, columns=COLUMNS))
 
 
 class _Search:

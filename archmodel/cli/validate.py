@@ -43,7 +43,9 @@ SUMMARY_COLUMNS = {
 
 
 @click.command("validate")
-@click.argument("suites", nargs=-1, metavar="[dram|links|gemm|overlap|energy|paper]...")
+@click.argument(
+    "suites", nargs=-1, metavar="[dram|links|gemm|traffic|cache|overlap|energy|paper]..."
+)
 @click.option("--quick", is_flag=True, help="Run a small subset of each suite.")
 @click.option("--plot", type=options.FILE, help="Draw the comparisons: .png, .svg or .pdf.")
 @options.scale

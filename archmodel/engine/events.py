@@ -50,7 +50,7 @@ def _memory_done(gpu: Gpu, item: int) -> None:
 def _deliver(gpu: Gpu, item: int) -> None:
     batch = gpu.batches.rows[item]
     if batch.role == Role.REQUEST:
-        access_memory(gpu.cache, item)
+        access_memory(gpu.cache, item, NONE)
         return
     if batch.role == Role.SIGNAL:
         raise_counter(gpu.compute, batch.counter, batch.amount)

@@ -15,7 +15,17 @@ from archmodel.plan.model import GpuPlan, Plan
 from archmodel.plan.outcome import Columns, GpuOutcome, Outcome
 from archmodel.plan.tables import NONE, Op, UnitKind
 
-_CACHE = ("lookups", "hits", "misses", "merged_misses", "write_backs", "set_stalls", "array_bytes")
+_CACHE = (
+    "lookups",
+    "hits",
+    "misses",
+    "merged_misses",
+    "write_backs",
+    "set_stalls",
+    "array_bytes",
+    "fabric_bytes",
+    "dropped_copies",
+)
 _TRACKER = ("peak_entries", "triggers", "spills", "refills")
 _LINKS = ("peer", "payload_bytes", "wire_bytes", "busy_us")
 _UNITS = tuple(f"{activity.name.lower()}_us" for activity in Activity)

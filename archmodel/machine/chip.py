@@ -35,6 +35,9 @@ class Compute(Section):
     """What one unit has for the stages of its GEMM workgroups; no limit if not set."""
     accumulator_memory: Size | None = None
     """Registers that one unit has for its workgroups' tiles of C; no limit if not set."""
+    deals_to_partitions: bool = False
+    """Whether a kernel's workgroups are dealt to the cache's partitions in turn, as to AMD's dies.
+    If not, each goes to the emptiest unit."""
     prefetch_depth: int = Field(2, ge=1, le=16)
     """Steps of a workgroup in flight at once, if its kernel states none; 2 is double buffering."""
     loads_in_flight: int = Field(256, ge=1, le=16384)
@@ -86,17 +89,35 @@ class Cache(Section):
     line_bytes: int = Field(128, ge=16, le=1024)
     """Bytes that share a tag."""
     sector_bytes: int = Field(32, ge=8)
-    """Bytes that are fetched and written back together."""
+    """Bytes that are valid and dirty together."""
+    fetch_bytes: int | None = Field(None, ge=8)
+    """The least that a miss fetches from DRAM, up to a line; a sector if not set."""
     slices: int = Field(64, ge=1, le=4096)
     """Independent banks of the cache."""
     slice_bytes_per_cycle: float = Field(32, ge=1)
     """Bandwidth of one slice."""
     hit_cycles: int = Field(160, ge=2, le=100_000)
-    """Round trip from a compute unit to the cache."""
+    """Round trip from a compute unit to the cache, or to its own partition."""
     miss_cycles: int = Field(100, ge=2, le=100_000)
     """Round trip from the cache to a memory controller, without the time in DRAM."""
     flush_after_kernel: bool = True
     """Write dirty lines back when a kernel ends."""
+    partitions: int = Field(1, ge=1, le=64)
+    """Groups of compute units, each with a part of the cache. Each part is the home of its share
+    of the lines, and also holds copies of the others that its units use."""
+    interleave_units: int = Field(1, ge=1, le=4096)
+    """Compute units in a row that belong to one partition."""
+    private_size: Size | None = Field(None, le=1 << 30)
+    """If set, each partition has a cache of this size for its copies, and the last-level cache
+    lies undivided behind them."""
+    private_slices: int = Field(16, ge=1, le=4096)
+    """Independent banks of one private cache."""
+    private_slice_bytes_per_cycle: float = Field(128, ge=1)
+    """Bandwidth of one of them."""
+    fabric_cycles: int = Field(100, ge=0, le=100_000)
+    """Round trip from a partition to a home outside it."""
+    fabric_bytes_per_cycle: float = Field(1024, ge=1)
+    """Rate at which one partition reads from other homes, and likewise stores to them."""
     policy: str = "lru"
     """Which line makes room: `lru`, `srrip`, `stores-first` or FILE.py."""
     compiled: bool = True
@@ -106,17 +127,46 @@ class Cache(Section):
     def sets(self) -> int:
         return self.size // (self.line_bytes * self.ways)
 
+    @property
+    def private_sets(self) -> int:
+        return (self.private_size or 0) // (self.line_bytes * self.ways)
+
+    @property
+    def homes(self) -> int:
+        """The parts into which `size` is divided."""
+        return 1 if self.private_size else self.partitions
+
+    @property
+    def round_trip_cycles(self) -> float:
+        """From a compute unit to a memory controller and back, on average over the homes."""
+        far_share = 1 if self.private_size else 1 - 1 / self.partitions
+        return self.hit_cycles + far_share * self.fabric_cycles + self.miss_cycles
+
+    def partitions_of(self, units: int) -> list[int]:
+        """Each compute unit's. Units that fill no whole round of runs alternate one by one."""
+        in_runs = units - units % (self.interleave_units * self.partitions)
+        return [
+            (unit // self.interleave_units if unit < in_runs else unit) % self.partitions
+            for unit in range(units)
+        ]
+
     @model_validator(mode="after")
     def _check_geometry(self) -> Self:
         if not (is_power_of_two(self.line_bytes) and is_power_of_two(self.sector_bytes)):
             raise ValueError("line_bytes and sector_bytes must be powers of two")
         if not 1 <= self.line_bytes // self.sector_bytes <= MAX_SECTORS_PER_LINE:
             raise ValueError(f"a line must hold 1 to {MAX_SECTORS_PER_LINE} sectors")
-        if self.size % (self.line_bytes * self.ways):
-            raise ValueError(
-                f"size {self.size} is not a whole number of sets "
-                f"({self.ways} ways of {self.line_bytes} bytes)"
-            )
+        fetch_bytes = self.fetch_bytes or self.sector_bytes
+        if not is_power_of_two(fetch_bytes) or fetch_bytes > self.line_bytes:
+            raise ValueError("fetch_bytes must be a power of two, and at most line_bytes")
+        for key, size in {"size": self.size, "private_size": self.private_size or 0}.items():
+            if size % (self.line_bytes * self.ways):
+                raise ValueError(
+                    f"{key} {size} is not a whole number of sets "
+                    f"({self.ways} ways of {self.line_bytes} bytes)"
+                )
+        if self.sets < self.homes:
+            raise ValueError(f"size {self.size} has no set for each of {self.homes} partitions")
         return self
 
 

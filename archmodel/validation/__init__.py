@@ -13,7 +13,8 @@ from archmodel.studies.scaled import takes_scale
 from archmodel.validation import plots, scores
 from archmodel.validation.suite import Comparison, Context, Figure, Finding, Table
 
-SUITES = ("dram", "links", "gemm", "overlap", "energy", "paper")  # each is a module here
+# Each is a module here.
+SUITES = ("dram", "links", "gemm", "traffic", "cache", "overlap", "energy", "paper")
 
 
 @guarded("plot")

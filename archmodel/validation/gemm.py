@@ -1,23 +1,22 @@
 """GEMM times and streaming bandwidth against measured GPUs."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from archmodel.machine import Machine, load_machine
-from archmodel.schemes import build_plan
-from archmodel.studies.pool import available_cores
-from archmodel.studies.simulate import run_plans
 from archmodel.trace.model import DTYPE_BYTES, Extent, Trace
+from archmodel.validation.alone import run_alone
 from archmodel.validation.suite import Comparison, Context, Finding, Point, reference_table
 from archmodel.workloads.gemm.kernel import gemm_trace
 from archmodel.workloads.streaming import streaming_kernel
 from archmodel.workloads.tables import place
 
-ERROR_LIMIT = 0.10
+MIXED = "mixed"  # the kind of the rows of gemms.csv
+KIND_LIMITS = {MIXED: 0.08, "prefill": 0.08, "decode": 0.12, "short-k": 0.15}  # on the mean error
+STREAM_LIMIT = 0.10
 GEMM_SOURCES = {"a100": "NVIDIA", "h100": "NVIDIA", "mi210": "LLMCompass, less 30 us of host time"}
 JUDGED_GEMMS = ("a100", "h100")
 JUDGED_READS = ("v100", "a100", "h200")
@@ -30,62 +29,53 @@ STREAM_ELEMENT_BYTES = 8
 
 def run(context: Context) -> Iterator[Finding]:
     for name in JUDGED_GEMMS if context.quick else GEMM_SOURCES:
-        yield _gemms(name, context)
+        yield from _gemms(name, context)
     yield from _streams(context)
 
 
 def measured_gemms(name: str) -> pd.DataFrame:
-    """A machine's rows, with the time that the device took."""
-    rows = reference_table("gemms.csv").query("machine == @name")
+    """A machine's rows of both tables, with the time that the device took."""
+    tables = reference_table("gemms.csv").assign(kind=MIXED), reference_table("gemms-by-kind.csv")
+    rows = pd.concat(tables, ignore_index=True).query("machine == @name")
     return rows.assign(time_us=rows["time_us"] - HOST_OVERHEAD_US.get(name, 0))
 
 
-def gemm_times_us(rows: pd.DataFrame, machine: Machine, context: Context) -> NDArray[np.float64]:
-    """Each from a cold cache, with the kernel that the machine's library picks."""
+def library_traces(rows: pd.DataFrame, machine: Machine) -> list[Trace]:
+    return [gemm_trace(r.m, r.n, r.k, dtype=r.dtype, machine=machine) for r in rows.itertuples()]
 
-    def trace(row: Any) -> Trace:
-        return gemm_trace(row.m, row.n, row.k, dtype=row.dtype, machine=machine)
 
-    jobs = [(trace(row), machine) for row in rows.itertuples()]
-    return _times_us(jobs, context, f"{machine.name} GEMMs")
+def gemm_times_us(
+    traces: Sequence[Trace], machine: Machine, context: Context
+) -> NDArray[np.float64]:
+    return _times_us([(trace, machine) for trace in traces], context, f"{machine.name} GEMMs")
 
 
 def _times_us(
     jobs: Sequence[tuple[Trace, Machine]], context: Context, label: str
 ) -> NDArray[np.float64]:
-    at_once, times_us = 2 * available_cores(), []
-    for first in context.track(range(0, len(jobs), at_once), label):
-        batch = enumerate(jobs[first : first + at_once])
-        runs = run_plans({str(i): build_plan("serial", *job, "none") for i, job in batch})
-        times_us += [run.outcome.time_us for run in runs.values()]
-    return np.array(times_us)
+    return np.array([outcome.time_us for outcome in run_alone(jobs, context, label)])
 
 
-def _gemms(name: str, context: Context) -> Comparison:
+def _gemms(name: str, context: Context) -> Iterator[Comparison]:
     machine, rows = load_machine(name), measured_gemms(name)
     rows["flops"] = 2.0 * rows["m"] * rows["n"] * rows["k"]
     rows["roofline_us"] = _roofline_us(rows, machine)
     if context.quick:
         rows = rows[rows["flops"] < QUICK_FLOPS]
-    rows = rows.assign(ours_us=gemm_times_us(rows, machine, context))
-    points = [
-        Point(
-            f"{row.m}x{row.n}x{row.k}",
-            row.time_us,
-            row.ours_us,
-            row.roofline_us,
-            fitted=row.use == "fit",
+    rows = rows.assign(ours_us=gemm_times_us(library_traces(rows, machine), machine, context))
+    for kind, own in rows.groupby("kind", sort=False):
+        points = [
+            Point(f"{r.m}x{r.n}x{r.k}", r.time_us, r.ours_us, r.roofline_us, fitted=r.use == "fit")
+            for r in own.itertuples()
+        ]
+        yield Comparison(
+            f"{name} GEMMs" if kind == MIXED else f"{name} {kind} GEMMs",
+            "us",
+            GEMM_SOURCES[name],
+            points,
+            mean_error_limit=KIND_LIMITS[kind] if name in JUDGED_GEMMS else None,
+            baseline="fitted roofline",
         )
-        for row in rows.itertuples()
-    ]
-    return Comparison(
-        f"{name} GEMMs",
-        "us",
-        GEMM_SOURCES[name],
-        points,
-        mean_error_limit=ERROR_LIMIT if name in JUDGED_GEMMS else None,
-        baseline="fitted roofline",
-    )
 
 
 def _roofline_us(rows: pd.DataFrame, machine: Machine) -> NDArray[np.float64]:
@@ -125,7 +115,7 @@ def _streams(context: Context) -> Iterator[Comparison]:
                 Point(f"{r.machine} {r.kernel}", r.gb_per_s, r.ours, r.peak)
                 for r in own.itertuples()
             ],
-            max_error_limit=ERROR_LIMIT if judged else None,
+            max_error_limit=STREAM_LIMIT if judged else None,
             baseline="peak bandwidth",
         )
 

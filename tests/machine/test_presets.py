@@ -10,6 +10,7 @@ CONFIGS = shipped("configs")
 ORIGINS = (
     "assumed|fitted|from the|paper|V100|deviceQuery|gpu-benches|ml-engineering|ROCm|Ramulator|"
     "NCCL|RCCL|[nr]ccl-tests|tuner|NVLink|NVIDIA|Ayna|third-party notes"
+    "|Accel-Sim|AMD's guide|tritonBLAS"
 )
 
 

@@ -21,6 +21,14 @@ POLICIES = {
     "dram.scheduler": ["fr-fcfs", "fr-fcfs", "fcfs"],
     "dram.page_policy": ["open", "open", "closed"],
 }
+PARTITIONS = {
+    "cache.partitions": [1, 2, 3],
+    "cache.private_size": [None, None, "4KiB"],
+    "cache.fetch_bytes": [None, 64],
+    "cache.fabric_cycles": [0, 90],
+    "cache.fabric_bytes_per_cycle": [8, 1024],
+    "compute.deals_to_partitions": [False, True],
+}
 TIMING_RANGES = {
     **dict.fromkeys(("cl", "rcd_rd", "rcd_wr", "rp", "wr"), (1, 16)),
     **dict.fromkeys(("cwl", "rtp", "ccd_wl", "rrd_l", "wtr_l", "rrefd"), (1, 9)),
@@ -114,7 +122,10 @@ def machine_keys(rng, gpus):
     }
     keys |= {key: value for key, value in rarities.items() if rng.random() < 0.1}
     own_rng = random.Random(str(keys))  # draws nothing from the seed's own sequence
-    return keys | {key: own_rng.choice(names) for key, names in POLICIES.items()}
+    keys |= {key: own_rng.choice(names) for key, names in POLICIES.items()}
+    if keys["cache.size"] != "4KiB":  # which may be a single set
+        keys |= {key: own_rng.choice(values) for key, values in PARTITIONS.items()}
+    return keys
 
 
 def case(rng, seed, scale):

@@ -1,24 +1,30 @@
 """A batch's way through this GPU's own memory."""
 
 from archmodel.engine.cache.crossbar import bypass_cache, return_cycle
+from archmodel.engine.cache.fabric import cross_uncached
 from archmodel.engine.cache.lines import Cache, fill
-from archmodel.engine.cache.lookup import look_up
+from archmodel.engine.cache.lookup import list_lines, look_up
 from archmodel.engine.core.batches import Batch, describe, settle
 from archmodel.engine.core.logs import next_data_event
 from archmodel.engine.jit import inline, kernel, prefetch
 
 
 @inline
-def access_memory(cache: Cache, item: int) -> None:
-    """Start a batch; MEMORY_DONE follows."""
+def access_memory(cache: Cache, item: int, partition: int) -> None:
+    """Start a batch; MEMORY_DONE follows. Only a compute unit's has a partition."""
     batch = cache.batches.rows[item]
-    batch.pending = 1
+    batch.pending, batch.partition = 1, partition
     if batch.cached:
         batch.resume_line = 0
         cache.array_bytes += batch.size_bytes
         look_up(cache, item)
     else:
-        bypass_cache(cache.crossbar, batch, item, cache.wheel.now)
+        cycle = cache.wheel.now
+        if len(cache.partitions.rows) > 1:
+            cycle += cross_uncached(
+                cache, batch, list_lines(cache, batch, cache.crossbar.line_shift)
+            )
+        bypass_cache(cache.crossbar, batch, item, cycle)
         settle(cache.batches, item, cache.wheel.now)
 
 

@@ -2,19 +2,20 @@
 
 from typing import Annotated
 
+import numpy as np
+
 from archmodel.engine.cache.crossbar import Crossbar, request_line
+from archmodel.engine.cache.partitions import HINTS, Partitions, make_partitions, set_of
 from archmodel.engine.cache.policies import CachePolicy, SetView, Way
 from archmodel.engine.core.batches import Batches, settle
-from archmodel.engine.core.hashing import scatter
 from archmodel.engine.core.lists import Lists, give_back, make_lists, take
-from archmodel.engine.core.wheel import TICK_BITS, Happening, Wheel, schedule
+from archmodel.engine.core.wheel import Happening, Wheel, schedule
 from archmodel.engine.jit import I32, U8, Arena, Ref, Rows, Struct, count_bits, inline, kernel
 from archmodel.machine.model import Machine
 from archmodel.plan.tables import Op
 
-HINT_BITS = 16
-HINTS = 1 << HINT_BITS
-WAITER_MARGIN = 128
+WAITER_MARGIN = 256
+FIRST_COPY = 1 << 30  # the waiter that stands for the copy in slot 0
 
 
 class Line(Struct):
@@ -25,11 +26,14 @@ class Line(Struct):
     present: U8  # sectors, one bit each
     arriving: U8
     dirty: U8
-    fills: U8  # requests that DRAM has not served yet
+    fills: U8  # requests that DRAM has not served yet; 1 for a copy that awaits its home
 
 
 class Waiters(Struct):
-    """Some of the batches that wait for a line's fill; negated, those that wait for a free way."""
+    """Some of the batches and copies that wait for a line's fill.
+
+    Batches that wait for a free way are negated.
+    """
 
     count: I32
     batches: Annotated[Rows[I32], 7]
@@ -39,7 +43,7 @@ class Visit(Struct):
     """The bytes of one line that a batch touches."""
 
     number: int
-    hint: I32
+    hint: I32  # in the partition where it looks first
     first_byte: I32
     last_byte: I32
 
@@ -52,21 +56,21 @@ class Cache(Struct):
     dirty_source: Rows[I32]
     hints: Rows[I32]  # where a line was last found; only saves the host a search of the set
     visits: Rows[Visit]  # of the batch at hand
-    slice_free_tick: Rows[int]
+    partitions: Partitions
     waiters: Rows[Waiters]
     waiter_lists: Lists
     bursts_of: Rows[U8]  # by sector mask
-    fetched_with: Rows[U8]  # the sectors that those bursts cover
-    sets: int
+    fetched_with: Rows[U8]  # the sectors that a miss of these brings in
     ways: int
     sector_shift: int
-    sector_ticks: int
     dirty_lines: int
     lookups: int
     misses: int
     merged_misses: int
     write_backs: int
     set_stalls: int
+    fabric_bytes: int
+    dropped_copies: int
     array_bytes: int  # read or written: by accesses, fills and write-backs
     policy: CachePolicy
 
@@ -79,25 +83,28 @@ def _overlapping(mask: int, from_bytes: int, to_bytes: int, line_bytes: int) -> 
 def make_cache(arena: Arena, machine: Machine, batches: Batches, crossbar: Crossbar) -> Cache:
     cache, burst = machine.cache, machine.dram.burst_bytes
     sector, line = cache.sector_bytes, cache.line_bytes
-    bursts = [_overlapping(mask, sector, burst, line) for mask in range(1 << line // sector)]
+    masks, fetch = range(1 << line // sector), max(burst, cache.fetch_bytes or sector)
+    fetched = [
+        _overlapping(_overlapping(m, sector, fetch, line), fetch, sector, line) for m in masks
+    ]
+    partitions = make_partitions(arena, cache)
+    slots = int(partitions.rows.array["sets"].sum()) * cache.ways
     return Cache(
         wheel=batches.wheel,
         batches=batches,
         crossbar=crossbar,
-        lines=arena.rows(Line, cache.sets * cache.ways),
-        dirty_source=arena.rows(I32, cache.sets * cache.ways),
-        hints=arena.rows(I32, HINTS),
+        lines=arena.rows(Line, slots),
+        dirty_source=arena.rows(I32, slots),
+        hints=arena.holding(I32, np.repeat(partitions.rows.array["first_set"] * cache.ways, HINTS)),
         visits=arena.rows(Visit, 2 * machine.compute.batch_lines),
-        slice_free_tick=arena.rows(int, cache.slices),
+        partitions=partitions,
         waiters=arena.rows(Waiters, 16 * WAITER_MARGIN + 1),
         waiter_lists=make_lists(arena, 16 * WAITER_MARGIN, WAITER_MARGIN),
-        bursts_of=arena.holding(U8, bursts),
-        fetched_with=arena.holding(U8, [_overlapping(m, burst, sector, line) for m in bursts]),
+        bursts_of=arena.holding(U8, [_overlapping(mask, sector, burst, line) for mask in masks]),
+        fetched_with=arena.holding(U8, fetched),
         policy=CachePolicy(shown=SetView(ways=arena.rows(Way, cache.ways))),
-        sets=cache.sets,
         ways=cache.ways,
         sector_shift=sector.bit_length() - 1,
-        sector_ticks=round(sector / cache.slice_bytes_per_cycle * (1 << TICK_BITS)),
     )
 
 
@@ -114,20 +121,45 @@ def wait_for(cache: Cache, line: Line, waiter: int) -> None:
 
 
 @inline
+def _take_waiters(cache: Cache, line: Line) -> int:
+    item = line.waiters
+    line.waiters = cache.waiter_lists.next[item]
+    give_back(cache.waiter_lists, item)
+    return item
+
+
+@inline
+def _wake(cache: Cache, waiter: int, cycle: int) -> None:
+    if waiter > 0:
+        settle(cache.batches, waiter, cycle)
+    else:
+        schedule(cache.wheel, cycle, Happening.RETRY, -waiter)
+
+
+@kernel
+def _fill_copy(cache: Cache, copy: Line, home_cycle: int) -> None:
+    copy.ready_cycle = max(copy.ready_cycle, home_cycle + cache.partitions.fabric_cycles)
+    copy.fills = 0
+    while copy.waiters:
+        waiters = cache.waiters[_take_waiters(cache, copy)]
+        for index in range(waiters.count - 1, -1, -1):
+            _wake(cache, waiters.batches[index], copy.ready_cycle)
+
+
+@inline
 def fill(cache: Cache, slot: int, cycle: int) -> None:
     """DRAM has served one of a line's requests; the data will be here in `cycle`."""
     line = cache.lines[slot]
     line.ready_cycle = ready_cycle = max(line.ready_cycle, cycle)
     line.fills -= 1
     while line.waiters and not line.fills:
-        item = line.waiters
-        line.waiters, waiters = cache.waiter_lists.next[item], cache.waiters[item]
-        give_back(cache.waiter_lists, item)
+        waiters = cache.waiters[_take_waiters(cache, line)]
         for index in range(waiters.count - 1, -1, -1):
-            if waiters.batches[index] > 0:
-                settle(cache.batches, waiters.batches[index], ready_cycle)
+            waiter = waiters.batches[index]
+            if waiter < FIRST_COPY:
+                _wake(cache, waiter, ready_cycle)
             else:
-                schedule(cache.wheel, ready_cycle, Happening.RETRY, -waiters.batches[index])
+                _fill_copy(cache, cache.lines[waiter - FIRST_COPY], ready_cycle)
 
 
 @inline
@@ -153,10 +185,8 @@ def write_back(cache: Cache, slot: int, item: int) -> None:
 
 
 @inline
-def first_way(cache: Cache, number: int) -> int:
-    wraps = number // cache.sets
-    index = number - wraps * cache.sets + scatter(wraps, cache.sets)
-    return (index - cache.sets if index >= cache.sets else index) * cache.ways
+def first_way(cache: Cache, partition: int, number: int) -> int:
+    return set_of(cache.partitions, partition, number) * cache.ways
 
 
 @kernel

@@ -12,7 +12,7 @@ BYPASSED = -2
 
 
 @inline
-def _is_busy(line: Line, now: int) -> bool:
+def is_busy(line: Line, now: int) -> bool:
     return line.fills > 0 or line.ready_cycle > now
 
 
@@ -34,7 +34,7 @@ def _choose_slot(cache: Cache, first: int, item: int) -> int:
         if not line.tag:
             return slot
         way.rank, way.address = line.rank, line.tag - 1 << cache.crossbar.line_shift
-        way.dirty, way.busy = line.dirty != 0, _is_busy(line, now)
+        way.dirty, way.busy = line.dirty != 0, is_busy(line, now)
         idle = idle if way.busy else slot
         lowest = slot if line.rank < cache.lines[lowest].rank else lowest
     if idle == NO_WAY:
@@ -43,7 +43,7 @@ def _choose_slot(cache: Cache, first: int, item: int) -> int:
     index = victim(cache.policy, view)
     for slot in range(first, first + cache.ways):
         cache.lines[slot].rank = view.ways[slot - first].rank
-    is_valid = 0 <= index < cache.ways and not _is_busy(cache.lines[first + index], now)
+    is_valid = 0 <= index < cache.ways and not is_busy(cache.lines[first + index], now)
     return first + index if accept(cache.policy.victim, index, is_valid) else idle
 
 
@@ -57,9 +57,10 @@ def _replace(cache: Cache, slot: int, number: int, item: int) -> None:
 
 
 @kernel
-def place_by_policy(cache: Cache, number: int, item: int, lookups: int) -> int:
+def place_by_policy(cache: Cache, partition: int, number: int, item: int, lookups: int) -> int:
     """The line's slot, now ranked; NO_WAY or BYPASSED."""
-    batch, view, first = cache.batches.rows[item], cache.policy.shown.line, first_way(cache, number)
+    batch, view = cache.batches.rows[item], cache.policy.shown.line
+    first = first_way(cache, partition, number)
     view.now, view.cycle = lookups, cache.wheel.now
     view.address, view.set = number << cache.crossbar.line_shift, first // cache.ways
     view.is_store = batch.op != Op.READ
@@ -80,9 +81,9 @@ def place_by_policy(cache: Cache, number: int, item: int, lookups: int) -> int:
 
 
 @kernel
-def find_or_replace(cache: Cache, number: int, item: int) -> int:
+def find_or_replace(cache: Cache, partition: int, number: int, item: int) -> int:
     """Only for speed: `place_by_policy` for LRU, in one pass. The caller ranks the line."""
-    first = first_way(cache, number)
+    first = first_way(cache, partition, number)
     oldest, oldest_rank = first, cache.lines[first].rank
     for slot in range(first, first + cache.ways):
         line = cache.lines[slot]
@@ -90,7 +91,7 @@ def find_or_replace(cache: Cache, number: int, item: int) -> int:
             return slot
         oldest = slot if line.rank < oldest_rank else oldest
         oldest_rank = min(oldest_rank, line.rank)
-    if _is_busy(cache.lines[oldest], cache.wheel.now):
+    if is_busy(cache.lines[oldest], cache.wheel.now):
         oldest = _choose_slot(cache, first, item)
     if oldest != NO_WAY:
         _replace(cache, oldest, number, item)

@@ -1,5 +1,6 @@
 """Counters, and the tasks and steps that wait for them."""
 
+from archmodel.engine.compute.program import TaskRow
 from archmodel.engine.compute.state import Compute
 from archmodel.engine.core.lists import NEVER, pop, push
 from archmodel.engine.core.wheel import Happening, schedule
@@ -15,13 +16,25 @@ def ask_for_dispatch(compute: Compute) -> None:
 
 
 @inline
+def _lane_for(compute: Compute, task: TaskRow) -> int:
+    """A kernel's workgroups are dealt unit by unit, so that a full grid fits every partition."""
+    pool = compute.pools[task.pool]
+    if not (pool.deals and task.in_kernel) or task.end_mate - task.first_mate > 1:
+        return pool.lane
+    whole = compute.lanes[pool.lane]
+    unit = compute.units[compute.lane_units[whole.first + pool.turn]]
+    pool.turn = (pool.turn + 1) % whole.units
+    return pool.lane + 1 + unit.partition
+
+
+@inline
 def count_down(compute: Compute, index: int) -> None:
     """One of the things that a task awaits before it starts has happened."""
     task = compute.tasks[index]
     task.awaited -= 1
     if not task.awaited:
         if task.follows == NONE:
-            push(compute.task_lists, compute.pools[task.pool].ready, index + 1)
+            push(compute.task_lists, compute.lanes[_lane_for(compute, task)].ready, index + 1)
         else:
             push(compute.task_lists, compute.continuing, index + 1)
         ask_for_dispatch(compute)

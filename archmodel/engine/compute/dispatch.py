@@ -1,7 +1,7 @@
 """Place released tasks on units. Waves of workgroups emerge from this."""
 
 from archmodel.engine.compute.counters import ask_for_dispatch, count_down, raise_counter
-from archmodel.engine.compute.program import PoolState, TaskRow
+from archmodel.engine.compute.program import Lane, TaskRow
 from archmodel.engine.compute.state import Compute
 from archmodel.engine.compute.units import GRAINS, LOADS, STORES, Unit, account
 from archmodel.engine.core.lists import NEVER, give_back, pop, take
@@ -24,19 +24,24 @@ def _occupy(unit: Unit, task: TaskRow, change: int, takes_room: bool, now: int) 
 
 
 @inline
-def _has_room(compute: Compute, pool: PoolState, unit: Unit, task: TaskRow, count: int) -> bool:
+def _unit_at(compute: Compute, lane: Lane, place: int) -> Unit:
+    return compute.units[compute.lane_units[lane.first + place]]
+
+
+@inline
+def _has_room(compute: Compute, lane: Lane, unit: Unit, task: TaskRow, count: int) -> bool:
     """For `count` such tasks."""
-    if unit.reserved_in_pass == compute.dispatch_pass and unit.reserved_priority > pool.priority:
+    if unit.reserved_in_pass == compute.dispatch_pass and unit.reserved_priority > lane.priority:
         return False
     has_slots = unit.used_slots + count * task.slots <= unit.slots
     return has_slots and unit.used_memory + count * task.memory <= GRAINS
 
 
 @kernel
-def _pool_has_room(compute: Compute, pool: PoolState, task: TaskRow, count: int) -> bool:
-    for number in range(pool.first, pool.first + pool.units):
+def _lane_has_room(compute: Compute, lane: Lane, task: TaskRow, count: int) -> bool:
+    for place in range(lane.units):
         here = 1
-        while _has_room(compute, pool, compute.units[number], task, here):
+        while _has_room(compute, lane, _unit_at(compute, lane, place), task, here):
             if here == count:
                 return True
             here += 1
@@ -45,15 +50,16 @@ def _pool_has_room(compute: Compute, pool: PoolState, task: TaskRow, count: int)
 
 
 @kernel
-def _emptiest_unit(compute: Compute, pool: PoolState, task: TaskRow) -> int:
+def _take_emptiest_unit(compute: Compute, lane: Lane, task: TaskRow) -> int:
     """Of those with room. The search starts after the unit that was filled last."""
     best, fewest_slots = NONE, NEVER
-    for offset in range(pool.next_unit, pool.next_unit + pool.units):
-        number = pool.first + (offset if offset < pool.units else offset - pool.units)
-        unit = compute.units[number]
-        if unit.used_slots < fewest_slots and _has_room(compute, pool, unit, task, 1):
-            best, fewest_slots = number, unit.used_slots
-    return best
+    for offset in range(lane.next_unit, lane.next_unit + lane.units):
+        place = offset if offset < lane.units else offset - lane.units
+        unit = _unit_at(compute, lane, place)
+        if unit.used_slots < fewest_slots and _has_room(compute, lane, unit, task, 1):
+            best, fewest_slots = place, unit.used_slots
+    lane.next_unit = (best + 1) % lane.units
+    return compute.lane_units[lane.first + best]
 
 
 @kernel
@@ -80,31 +86,29 @@ def dispatch(compute: Compute) -> None:
         index = pop(compute.task_lists, compute.continuing) - 1
         _start_task(compute, index, compute.tasks[compute.tasks[index].follows].unit)
     started = 0
-    for position in range(len(compute.pools)):
-        pool = compute.pools[compute.pool_order[position]]
-        while pool.ready.head:
+    for number in range(len(compute.lanes)):
+        lane = compute.lanes[number]
+        while lane.ready.head:
             if started >= DISPATCHES_PER_EVENT:
                 ask_for_dispatch(compute)
                 return
-            task = compute.tasks[pool.ready.head - 1]
-            if not _pool_has_room(compute, pool, task, task.end_mate - task.first_mate):
-                _reserve(compute, pool)
+            task = compute.tasks[lane.ready.head - 1]
+            if not _lane_has_room(compute, lane, task, task.end_mate - task.first_mate):
+                _reserve(compute, lane)
                 break
-            pop(compute.task_lists, pool.ready)
+            pop(compute.task_lists, lane.ready)
             for index in range(task.first_mate, task.end_mate):
-                unit = _emptiest_unit(compute, pool, task)
-                pool.next_unit = (unit - pool.first + 1) % pool.units
-                _start_task(compute, index, unit)
+                _start_task(compute, index, _take_emptiest_unit(compute, lane, task))
                 started += 1
 
 
 @kernel
-def _reserve(compute: Compute, pool: PoolState) -> None:
+def _reserve(compute: Compute, lane: Lane) -> None:
     """Keep pools of lower priority off these units, or a large task would never find room."""
-    for number in range(pool.first, pool.first + pool.units):
-        unit = compute.units[number]
+    for place in range(lane.units):
+        unit = _unit_at(compute, lane, place)
         if unit.reserved_in_pass != compute.dispatch_pass:
-            unit.reserved_in_pass, unit.reserved_priority = compute.dispatch_pass, pool.priority
+            unit.reserved_in_pass, unit.reserved_priority = compute.dispatch_pass, lane.priority
 
 
 @kernel

@@ -97,7 +97,7 @@ def issue_batch(compute: Compute, unit_number: int, direction: int) -> int:
         port.free_tick = max(port.free_tick, now << TICK_BITS) + issue_ticks
         batch.ready_cycle = port.free_tick >> TICK_BITS
         if access.peer == LOCAL:
-            access_memory(compute.cache, item)
+            access_memory(compute.cache, item, unit.partition)
         else:
             batch.packet_bytes = unit.packet_bytes
             count_communication_wait(unit, 1, now)

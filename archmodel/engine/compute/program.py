@@ -86,12 +86,22 @@ class SignalRow(Struct):
     amount: int
 
 
-class PoolState(Struct):
-    first: int
+class Lane(Struct):
+    """Released tasks that wait for room on any of some units."""
+
+    first: int  # of `Compute.lane_units`
     units: int
     priority: int
     ready: Queue  # tasks, each plus one
     next_unit: int
+
+
+class PoolState(Struct):
+    """Its first lane has all its units. If it deals, a lane for each partition follows."""
+
+    lane: int
+    deals: bool
+    turn: int  # the unit whose partition gets the next workgroup
 
 
 class Stage(Struct):

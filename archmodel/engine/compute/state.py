@@ -7,6 +7,7 @@ from archmodel.engine.compute import program
 from archmodel.engine.compute.program import (
     AccessRow,
     Context,
+    Lane,
     PoolState,
     SignalRow,
     StepRow,
@@ -49,7 +50,8 @@ class Compute(Struct):
     counters: Rows[Counter]  # the last one releases the tasks that wait for nothing
     releases: Rows[I32]
     pools: Rows[PoolState]
-    pool_order: Rows[I32]  # by falling priority
+    lanes: Rows[Lane]  # by falling priority
+    lane_units: Rows[I32]
     continuing: Queue  # tasks, each plus one, that inherit their room and may start
     task_lists: Lists
     contexts: Rows[Context]
@@ -73,6 +75,23 @@ def _load_counters(arena: Arena, plan: Plan, part: GpuPlan, compute: Compute) ->
     compute.counters = arena.table(Counter, next_release=bounds[:-1], end_release=bounds[1:])
 
 
+def _load_pools(arena: Arena, plan: Plan, compute: Compute) -> None:
+    machine, partitions = plan.machine, compute.units.array["partition"]
+    compute.pools = arena.rows(PoolState, len(plan.pools))
+    lanes: list[tuple[int, int, int]] = []
+    lane_units: list[int] = []
+    for number, pool in sorted(enumerate(plan.pools), key=lambda pair: -pair[1].priority):
+        units = first_unit(machine, pool.kind) + pool.first + np.arange(pool.units)
+        deals = machine.compute.deals_to_partitions and pool.kind == UnitKind.COMPUTE
+        compute.pools[number].lane, compute.pools[number].deals = len(lanes), deals
+        dealt = [units[partitions[units] == each] for each in range(machine.cache.partitions)]
+        for members in [units, *dealt] if deals else [units]:
+            lanes.append((len(lane_units), len(members), pool.priority))
+            lane_units += members.tolist()
+    compute.lanes = arena.records(Lane, lanes)
+    compute.lane_units = arena.holding(I32, lane_units)
+
+
 def _load_program(arena: Arena, plan: Plan, part: GpuPlan, compute: Compute) -> None:
     machine, watching = plan.machine, len(compute.cache.crossbar.dram.logs.data) > 0
     units = compute.units.array
@@ -86,12 +105,7 @@ def _load_program(arena: Arena, plan: Plan, part: GpuPlan, compute: Compute) -> 
     compute.tasks_left = len(part.tasks)
     compute.task_lists = make_lists(arena, len(part.tasks))
     _load_counters(arena, plan, part, compute)
-    compute.pools = arena.records(
-        PoolState,
-        [(first, p.units, p.priority) for first, p in zip(first_units, plan.pools, strict=True)],
-    )
-    priorities = np.array([pool.priority for pool in plan.pools])
-    compute.pool_order = arena.holding(I32, np.argsort(-priorities, kind="stable"))
+    _load_pools(arena, plan, compute)
 
     smallest = compute.tasks.array["slots"].min(initial=GRAINS)
     places = int((units["slots"][units["kind"] != UnitKind.HOST] // smallest).sum())

@@ -8,7 +8,7 @@ from archmodel.engine.core.wheel import TICK_BITS
 from archmodel.engine.jit import Arena, Rows, Struct, inline
 from archmodel.engine.network.topology import ticks_per_byte
 from archmodel.machine.model import Machine
-from archmodel.plan.tables import UnitKind
+from archmodel.plan.tables import NONE, UnitKind
 
 LOADS, STORES = 0, 1
 GRAINS = 1 << 20  # in a slot, and in a unit's memory, so that tasks of any size can share them
@@ -35,6 +35,7 @@ class Port(Struct):
 class Unit(Struct):
     ports: Annotated[Rows[Port], 2]
     kind: int
+    partition: int  # of the cache; NONE unless it is a compute unit
     slots: int  # these three in GRAINS
     used_slots: int
     used_memory: int  # shared memory and registers
@@ -74,6 +75,7 @@ def make_units(arena: Arena, machine: Machine, rank: int) -> Rows[Unit]:
         return Unit(
             ports=(port(loads, ticks), port(stores, ticks)),
             kind=kind,
+            partition=NONE,
             slots=min(slots * GRAINS, NEVER),
             packet_bytes=link.dma_packet_bytes if kind == UnitKind.COPY else link.packet_bytes,
             ticks_per_flop=(1 << TICK_BITS) / (compute.fp16_flops_per_cycle * matrix_speed),
@@ -87,13 +89,15 @@ def make_units(arena: Arena, machine: Machine, rank: int) -> Rows[Unit]:
     engine = unit(
         UnitKind.COPY, dma.descriptors, window_lines, NEVER, ticks_per_byte(machine, dma.gb_per_s)
     )
-    return arena.records(
+    units = arena.records(
         Unit,
         [unit(UnitKind.COMPUTE, compute.workgroups, loads, stores, issue_ticks)] * compute.units
         + [engine] * dma.engines
         + [unit(UnitKind.HOST, NEVER, loads * compute.units, stores * compute.units, 0)]
         + [unit(UnitKind.PROXY, 1, loads, stores, 0)],
     )
+    units.array["partition"][: compute.units] = machine.cache.partitions_of(compute.units)
+    return units
 
 
 @inline

@@ -27,6 +27,7 @@ class Batch(Struct):
     pending: I32  # requests, fills or replies still to come
     resume_line: I32  # where a look-up that found no free way goes on
     source: I32
+    partition: I32  # of the cache, where it looks first; NONE for each line's home
     role: U8
     op: U8
     traffic_class: U8

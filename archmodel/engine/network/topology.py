@@ -93,7 +93,7 @@ def _cycles(machine: Machine, ns: float) -> int:
 
 def _credit_bytes(machine: Machine, path: _Path) -> int:
     cache, dram, timing = machine.cache, machine.dram, machine.dram.timing
-    memory_ns = 1000 * (cache.hit_cycles + cache.miss_cycles) / machine.compute.clock_mhz
+    memory_ns = 1000 * cache.round_trip_cycles / machine.compute.clock_mhz
     memory_ns += 1000 * (timing.rcd_rd + timing.cl) / dram.clock_mhz
     link_bytes = math.ceil(2 * path.hops * path.latency_ns * path.gb_per_s)
     memory_bytes = math.ceil(BUFFER_MEMORY_TRIPS * memory_ns * path.gb_per_s)

@@ -18,11 +18,8 @@ def shrunk(machine: Machine, scale: int) -> Machine:
     for section in ("compute", "cache", "dma", "link", "switch", "nodes"):
         keys = values[section]
         keys |= {key: rate / scale for key, rate in keys.items() if rate and key.endswith(RATES)}
-    is_private = values["cache"].get("private_size")
-    _shrink_cache(
-        values["cache"], "", 1 if is_private else values["cache"].get("partitions", 1), scale
-    )
-    if is_private:
+    _shrink_cache(values["cache"], "", machine.cache.homes, scale)
+    if machine.cache.private_size:
         _shrink_cache(values["cache"], "private_", 1, scale)
     _shrink_dram(values["dram"], machine, scale)
     _shrink_buffers(values, machine, scale)

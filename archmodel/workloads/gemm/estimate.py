@@ -34,7 +34,7 @@ def estimate_us(gemm: Gemm, grid: Grid, machine: Machine, units: int) -> float:
     unit_bytes_per_us = min(
         compute.bytes_per_cycle * compute.clock_mhz, cache_bytes_per_us / min(workgroups, units)
     )
-    latency_us = (cache.hit_cycles + cache.miss_cycles) / compute.clock_mhz
+    latency_us = cache.round_trip_cycles / compute.clock_mhz
 
     element, width = DTYPE_BITS[gemm.dtype] / 8, min(tile_n, gemm.n)
     loaded_lines = grid.height / gemm.cluster_columns + width / gemm.cluster

@@ -44,7 +44,7 @@ SUMMARY_COLUMNS = {
 
 @click.command("validate")
 @click.argument(
-    "suites", nargs=-1, metavar="[dram|links|gemm|traffic|cache|overlap|energy|paper]..."
+    "suites", nargs=-1, metavar="[dram|links|gemm|traffic|cache|overlap|serving|energy|paper]..."
 )
 @click.option("--quick", is_flag=True, help="Run a small subset of each suite.")
 @click.option("--plot", type=options.FILE, help="Draw the comparisons: .png, .svg or .pdf.")

@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import model_validator
 
+from archmodel.machine.attention import AttentionLibrary
 from archmodel.machine.blas import Blas
 from archmodel.machine.chip import MAX_SECTORS_PER_LINE, Arbiter, Cache, Compute, Dma, Tracker
 from archmodel.machine.collective import Collective
@@ -30,6 +31,7 @@ class Machine(SchemeSections):
     uneven: Uneven = Uneven()
     collective: Collective = Collective()
     blas: Blas = Blas()
+    attention: AttentionLibrary = AttentionLibrary()
     matmul: Matmul = Matmul()
     energy: Energy = Energy()
     host: Host = Host()

@@ -10,7 +10,7 @@ from archmodel.plan.occupancy import occupancy
 from archmodel.plan.rows import TaskRows
 from archmodel.plan.schedules import Schedule
 from archmodel.plan.tables import Access, Op, Step, Task, UnitKind, Wait
-from archmodel.trace.gemm import DYNAMIC, STREAM_K
+from archmodel.trace.gemm import DYNAMIC, PERSISTENT, STREAM_K
 from archmodel.trace.model import STORE, VECTOR_STEP, Kernel
 
 KERNEL_SOURCES = ("gemm", "kernel")  # the second for a trace that names no GEMM
@@ -57,7 +57,7 @@ def workgroups_of(
         depth=stages,
         stage=plan.stage,
         in_kernel=source in KERNEL_SOURCES,
-        resident=resident,
+        resident=kernel.pace.resident or resident,
         start_ps=round(1000 * compute.tile_start_ns) if kernel.gemm else 0,
     )
     tasks = np.full(kernel.workgroups, np.array(tuple(task), tables.TASK))
@@ -83,17 +83,20 @@ def workgroups_of(
         address = accesses["address"]
         produces = stores & (address >= kernel.output.address) & (address < kernel.output.end)
         accesses["origin"][produces] = address[produces]
+    sizes = accesses["row_bytes"] * accesses["rows"]
     if kernel.gemm:
-        stored = accesses["row_bytes"] * accesses["rows"] * stores
-        stored_bytes = np.bincount(accesses["step"], stored, len(steps))
+        stored_bytes = np.bincount(accesses["step"], sizes * stores, len(steps))
         steps["delay_ps"] = np.rint(1000 * compute.epilogue_ns(stored_bytes))
+    if kernel.pace.gb_per_s:
+        loaded_bytes = np.bincount(accesses["step"], sizes * ~stores, len(steps))
+        steps["delay_ps"] = np.rint(1000 * loaded_bytes / kernel.pace.gb_per_s)
     return Workgroups(tasks, steps, accesses, gpu, _schedule(gpu, kernel))
 
 
 def _schedule(gpu: GpuBuilder, kernel: Kernel) -> Schedule:
     cluster_size = 1 if kernel.clusters is None else int(np.bincount(kernel.clusters).max())
     if not kernel.gemm:
-        return Schedule(DYNAMIC, cluster_size)
+        return Schedule(PERSISTENT if kernel.pace.persistent else DYNAMIC, cluster_size)
     if kernel.gemm.schedule == STREAM_K:  # its workspace lies above its matrices
         gpu.plan.reserve(kernel.end_address)
     return Schedule(kernel.gemm.schedule, cluster_size, kernel.gemm.accumulator_bytes)
@@ -104,6 +107,6 @@ def launch(
 ) -> Wait:
     """A plain launch: its latency, its workgroups and its flush. Returns its end."""
     machine = gpu.plan.machine
-    launched = gpu.host(after, delay_ns=machine.compute.launch_ns)
+    launched = gpu.host(after, delay_ns=machine.compute.launch_ns + kernel.pace.start_ns)
     done = workgroups_of(gpu, kernel, source=source).add(launched)
     return gpu.host(done, flush=True, phase="flush") if machine.cache.flush_after_kernel else done

@@ -66,6 +66,15 @@ class Extent(NamedTuple):
         return self.address + self.size_bytes
 
 
+class Pace(NamedTuple):
+    """What a library's kernel costs beyond its steps."""
+
+    resident: int | None = None  # workgroups on a unit
+    persistent: bool = False
+    start_ns: float = 0  # beyond the launch
+    gb_per_s: float | None = None  # the most that one workgroup loads
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """One launch."""
@@ -82,6 +91,7 @@ class Kernel:
     problem: "Problem | None" = None  # if the library made it from a shape; no file holds this
     # Arrays with a chunk for each GPU. An access to the first chunk is to the GPU's own.
     divided: tuple[Extent, ...] = ()
+    pace: Pace = Pace()  # these two come from a model, and no file holds them  # noqa: RUF009
 
     @property
     def workgroups(self) -> int:
@@ -133,6 +143,7 @@ class Trace:
                 len(kernel.accesses),
                 *([kernel.collective] if kernel.collective else []),  # so old hashes stay
                 *kernel.divided,
+                *filter(None, kernel.pace),
             ]
             digest.update(json.dumps(head, sort_keys=True, default=int).encode())
             clusters = () if kernel.clusters is None else (kernel.clusters,)

@@ -14,7 +14,7 @@ from archmodel.validation import plots, scores
 from archmodel.validation.suite import Comparison, Context, Figure, Finding, Table
 
 # Each is a module here.
-SUITES = ("dram", "links", "gemm", "traffic", "cache", "overlap", "energy", "paper")
+SUITES = ("dram", "links", "gemm", "traffic", "cache", "overlap", "serving", "energy", "paper")
 
 
 @guarded("plot")

@@ -5,16 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from archmodel.trace.model import DTYPE_BYTES, LOAD, STORE, Kernel
+from archmodel.machine import Machine
+from archmodel.trace.model import DTYPE_BYTES, LOAD, STORE, Kernel, Pace
 from archmodel.workloads.gemm.tiles import Indices
 from archmodel.workloads.tables import KernelTables, ceil_div, check_room, place
 from archmodel.workloads.transformer.blocks import Heads
 
 OWN_ROWS = 128  # tokens that a workgroup keeps on chip
 STEP_ROWS = 64  # tokens that pass by them in one step
-# For each score: its row's maximum, the scaling, the exponential (at a quarter of the rate), its
-# row's sum, and the conversion for the second product.
-SOFTMAX_OPS = 1 + 1 + 4 + 1 + 1
+CACHE_PARTS = 4  # the heads that run together have keys and values for one such part of the cache
 
 
 class _Tensor(NamedTuple):
@@ -59,6 +58,7 @@ def fused_attention(
     mask: Mask,
     backward: bool = False,
     at: Sequence[int] = (),
+    machine: Machine | None = None,
 ) -> Kernel:
     """Forward, a workgroup keeps queries while keys and values pass by; backward, the reverse.
 
@@ -67,13 +67,14 @@ def fused_attention(
     blocks = ceil_div(sequence, OWN_ROWS)
     workgroups = batch * heads.query * blocks
     check_room(workgroups, 12)
-    head, block = np.divmod(np.arange(workgroups), blocks)
-    # Under a causal mask the workgroups differ in length, and the longest start first.
+    machine, element = machine or Machine(), DTYPE_BYTES[dtype]
+    kv_bytes = sequence * (heads.key_size + heads.value_size) * element
+    head, block = _order(heads, batch, blocks, machine.cache.size // (CACHE_PARTS * kv_bytes))
     own = (block if backward else blocks - 1 - block) * OWN_ROWS
     own_rows = np.minimum(sequence - own, OWN_ROWS)
     first, end = mask.span(own, own + own_rows, sequence, backward)
 
-    q, k, v, out, dq, dk, dv = _tensors(heads, head, batch, sequence, DTYPE_BYTES[dtype], at)
+    q, k, v, out, dq, dk, dv = _tensors(heads, head, batch, sequence, element, at)
     if backward:  # `out` is then the output's gradient; the scores are computed again
         kept, passing, summed, results = (k, v), (q, out), (dq,), (dk, dv)
         depth = 3 * heads.key_size + 2 * heads.value_size
@@ -81,20 +82,31 @@ def fused_attention(
         kept, passing, summed, results = (q,), (k, v), (), (out,)  # type: ignore[assignment]
         depth = heads.key_size + heads.value_size
 
-    tables = KernelTables(workgroups)
+    tables, scores = KernelTables(workgroups), OWN_ROWS * STEP_ROWS
     tables.step()
     for tensor in kept:
         tensor.rows(tables, LOAD, own, own_rows)
     whole_steps, rest = np.divmod(end - first, STEP_ROWS)
     for start, count, repeat in ((first, STEP_ROWS, whole_steps), (end - rest, rest, rest > 0)):
-        tables.step(2 * OWN_ROWS * STEP_ROWS * depth, repeat, OWN_ROWS * STEP_ROWS * SOFTMAX_OPS)
+        tables.step(2 * scores * depth, repeat, round(scores * machine.attention.softmax_ops))
         for op, tensors in ((LOAD, passing), (STORE, summed)):
             for tensor in tensors:
                 tensor.rows(tables, op, start, count)
     tables.step()
     for tensor in results:
         tensor.rows(tables, STORE, own, own_rows)
-    return Kernel("attention", *tables.build(), dtype=dtype)
+    pace = Pace(machine.attention.resident, machine.attention.persistent)
+    return Kernel("attention", *tables.build(), dtype=dtype, pace=pace)
+
+
+def _order(heads: Heads, batch: int, blocks: int, kv_heads: int) -> tuple[Indices, Indices]:
+    """Each workgroup's head and block, as in FlashAttention-3.
+
+    Under a causal mask the blocks differ in length, so the longest of `kv_heads` heads start first.
+    """
+    head, block = np.divmod(np.arange(batch * heads.query * blocks), blocks)
+    order = np.lexsort((head, block, head * heads.kv // heads.query // max(kv_heads, 1)))
+    return head[order], block[order]
 
 
 def _tensors(

@@ -8,10 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from archmodel.trace.model import DTYPE_BYTES, LOAD, STORE, Extent, Kernel
+from archmodel.machine.attention import SOFTMAX_OPS
+from archmodel.trace.model import DTYPE_BYTES, LOAD, STORE, Extent, Kernel, Pace
 from archmodel.workloads.streaming import streaming_kernel
 from archmodel.workloads.tables import KernelTables, ceil_div, check_room
-from archmodel.workloads.transformer.attention import SOFTMAX_OPS, STEP_ROWS
+from archmodel.workloads.transformer.attention import STEP_ROWS
 from archmodel.workloads.transformer.blocks import Cache
 from archmodel.workloads.transformer.tape import ATTENTION, Tape, Tensor
 
@@ -63,7 +64,10 @@ def attend_to_cache(
     address = parts.extent.address + split * part_bytes + first_row * row_bytes
     tables.access(STORE, address, rows * row_bytes)
 
-    kernels = [Kernel(name, *tables.build(), dtype=tape.dtype)]
+    library = tape.machine.attention
+    rate = library.decode_gb_per_s  # of a unit, which then runs one workgroup at a time
+    pace = Pace(1 if rate else None, library.persistent, library.decode_start_ns, rate)
+    kernels = [Kernel(name, *tables.build(), dtype=tape.dtype, pace=pace)]
     if splits > 1 and heads.value_size:
         terms = [Extent(parts.extent.address + n * part_bytes, part_bytes) for n in range(splits)]
         merge = streaming_kernel("merge", output.numbers, terms, [output.extent], ops=splits)

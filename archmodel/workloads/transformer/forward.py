@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
+from archmodel.machine.attention import SOFTMAX_OPS
 from archmodel.trace.model import Extent
 from archmodel.workloads.tables import ceil_div
-from archmodel.workloads.transformer.attention import SOFTMAX_OPS, Mask, fused_attention
+from archmodel.workloads.transformer.attention import Mask, fused_attention
 from archmodel.workloads.transformer.blocks import (
     ENCODED,
     INPUT,
@@ -187,7 +188,9 @@ class Forward:
         elif scored > block.selected:
             shape = heads, model.batch, model.sequence, tape.dtype
             at = queries.extent.address, keys.extent.address, 0, 0
-            kernel = fused_attention(*shape, mask=Mask(block.causal, window=scored), at=at)
+            kernel = fused_attention(
+                *shape, mask=Mask(block.causal, window=scored), at=at, machine=tape.machine
+            )
             tape.launch("index scores", ATTENTION, kernel)
 
     def _fused_scores(self, block: Attention, heads: Heads, *inputs: Tensor) -> Tensor:
@@ -198,13 +201,13 @@ class Forward:
         name = "causal attention" if block.causal else "attention"
         output = tape.tensor(model.tokens * heads.query * heads.value_size)
         at = [tensor.extent.address for tensor in inputs]
-        kernel = fused_attention(*shape, mask=mask, at=[*at, output.extent.address])
+        attend = partial(fused_attention, *shape, mask=mask, machine=tape.machine)
+        kernel = attend(at=[*at, output.extent.address])
         tape.launch(name, ATTENTION, replace(kernel, output=output.extent))
 
         def backward(incoming: Extent, targets: Sequence[Extent], _: bool) -> None:
             addresses = [*at, incoming.address, *(target.address for target in targets)]
-            kernel = fused_attention(*shape, mask=mask, backward=True, at=addresses)
-            tape.launch(f"{name} backward", ATTENTION, kernel)
+            tape.launch(f"{name} backward", ATTENTION, attend(backward=True, at=addresses))
 
         return tape.record(inputs, output, backward)
 

@@ -7,11 +7,11 @@ from functools import cached_property
 
 from archmodel.errors import InputError
 from archmodel.machine import Machine
+from archmodel.machine.attention import SOFTMAX_OPS
 from archmodel.trace.gemm import bytes_of
 from archmodel.trace.model import DTYPE_BYTES, NO_COLLECTIVE, Trace
 from archmodel.units import format_size
 from archmodel.workloads.tables import ceil_div
-from archmodel.workloads.transformer.attention import SOFTMAX_OPS
 from archmodel.workloads.transformer.blocks import Attention, Projection
 from archmodel.workloads.transformer.dimensions import Layer, Transformer
 from archmodel.workloads.transformer.forward import Forward

@@ -1,0 +1,11 @@
+"""The parts of serving a model, against measured GPUs."""
+
+from collections.abc import Iterator
+
+from archmodel.validation.serving import attention, prompts
+from archmodel.validation.suite import Context, Finding
+
+
+def run(context: Context) -> Iterator[Finding]:
+    for part in (attention, prompts):
+        yield from part.run(context)

@@ -172,6 +172,11 @@ def replay_job(function: Function) -> Function:
         click.option(
             "--independent", is_flag=True, help="Run the collective beside an unrelated GEMM."
         ),
+        click.option(
+            "--collective-bytes",
+            type=SIZE,
+            help="With --independent, the collective's buffer.  [default: the GEMM's operand]",
+        ),
         all_gpus,
         scale,
         player_mhz,

@@ -166,6 +166,11 @@ def _remarks(origin: Mapping[str, Any]) -> Iterator[str]:
         else:
             only = f" for {', '.join(whole)}; elsewhere one, mirrored" * bool(origin["mirrored"])
             yield f"all {options['gpus']} GPUs were simulated{only}"
+    noted: dict[str, list[str]] = {}
+    for scheme, notes in origin.get("notes", {}).items():
+        for note in notes:
+            noted.setdefault(note, []).append(scheme)
+    yield from (f"{', '.join(schemes)}: {note}" for note, schemes in noted.items())
     skipped = origin.get("skipped", {})
     for reason in dict.fromkeys(skipped.values()):
         yield f"skipped {', '.join(name for name in skipped if skipped[name] == reason)}: {reason}"

@@ -13,5 +13,6 @@ class Host(Section):
     when its calls take longer than the run. If not, each piece of work waits for its own call."""
     signal_ns: float = Field(0, ge=0, le=1e9)
     """The system-wide fence and the write of a flag behind a queued copy, which hold its stream."""
-    barrier_ns: float = Field(0, ge=0, le=1e9)
-    """The fences of a barrier between GPUs, beyond its launch and the link's latency."""
+    barrier_ns: float | None = Field(None, ge=0, le=1e9)
+    """The fences of a barrier between GPUs, beyond its launch and the link's latency. If not set,
+    schemes leave out the barriers that guard their buffers."""

@@ -14,6 +14,9 @@ class T3(Section):
     """Whether the output bypasses the cache. If not, cache atomics replace the near-bank adders."""
     clear_output: bool = False
     """Charge for zeroing the output, which adding into memory needs."""
+    shrink_blocks: bool = True
+    """Whether DMA blocks are smaller than `dma.block` where a chunk has fewer than two for each
+    GPU, so that a ring's hops overlap."""
 
 
 class Chunked(Section):
@@ -50,6 +53,11 @@ class Mc2(Section):
     """The rule's allowance for the two parts slowing each other. It only chooses the tiles."""
 
 
+class AsyncTp(Section):
+    dispatch_ns: float = Field(0, ge=0, le=1e9)
+    """PyTorch's time on the host for each operation, beyond `host.call_ns`."""
+
+
 class SchemeSections(Section):
     """One section a scheme. `Machine` inherits them."""
 
@@ -59,3 +67,4 @@ class SchemeSections(Section):
     copy_engine: CopyEngine = CopyEngine()
     fused: Fused = Fused()
     mc2: Mc2 = Mc2()
+    async_tp: AsyncTp = AsyncTp()

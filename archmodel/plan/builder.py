@@ -16,7 +16,6 @@ from archmodel.plan.tables import (
     LOCAL,
     NONE,
     Access,
-    Control,
     Op,
     Pool,
     Signal,
@@ -50,11 +49,10 @@ class TaskBuilder:
         repeat: int = 1,
         sync: bool = False,
         fence: bool = False,
-        control: Control = Control.NOTHING,
     ) -> None:
         """Add a step. A store whose `op` is left at its default is a write."""
         gpu = self.gpu
-        row = Step(self.index, flops, round(delay_ns * 1000), repeat, sync, fence, control)
+        row = Step(self.index, flops, round(delay_ns * 1000), repeat, sync, fence)
         step = gpu._steps.append(row)
         for wait in waits:
             gpu._waits.append((step, *wait))
@@ -74,6 +72,7 @@ class GpuBuilder:
         self.rank = rank
         self.initial: list[Contents] = []
         self.expected: list[Contents] = []
+        self.last_call: Wait | None = None  # of the host thread
         self._tasks = GrowingTable(tables.TASK)
         self._steps = GrowingTable(tables.STEP)
         self._accesses = GrowingTable(tables.ACCESS)
@@ -114,10 +113,9 @@ class GpuBuilder:
         *after: Wait | None,
         delay_ns: float = 0,
         flush: bool = False,
-        control: Control = Control.NOTHING,
         phase: str = "launch",
     ) -> Wait:
-        """Join `after`, delay, then flush the cache or tell the arbiter. Returns its end."""
+        """Join `after`, delay, then flush the cache if asked. Returns its end."""
         waits = [wait for wait in after if wait]
         first = waits[0] if waits else None
         if len(waits) > 1:  # one task for each, so that none holds the host while it waits
@@ -126,7 +124,7 @@ class GpuBuilder:
                 self._host_task(wait, first.counter, phase).step()
         done = self.counter()
         stores = [Access(0, 1, op=Op.FLUSH)] if flush else []
-        self._host_task(first, done, phase).step(delay_ns=delay_ns, stores=stores, control=control)
+        self._host_task(first, done, phase).step(delay_ns=delay_ns, stores=stores)
         return Wait(done)
 
     def signal(self, after: Wait | None, signals: Iterable[Signal], phase: str = "launch") -> Wait:
@@ -237,6 +235,7 @@ class PlanBuilder:
         self.policy = policy
         self.stage = 0  # of the tasks that are added now
         self.remarks: list[str] = []
+        self.notes: list[str] = []
         self._stages: list[StageLabel] = []
         self.mirrored = symmetric and gpus > 1 and machine.is_symmetric(gpus)
         self.parts: Sequence[GpuBuilder] = [
@@ -337,6 +336,7 @@ class PlanBuilder:
             self.policy,
             tuple(self._stages),
             tuple(self.remarks),
+            tuple(dict.fromkeys(self.notes)),
         )
 
 

@@ -69,4 +69,5 @@ class Plan:
     counters: tuple[object, ...]  # their names, for the stall report
     policy: str  # the scheme's arbiter, unless `arbiter.policy` names another
     stages: tuple[StageLabel, ...] = ()  # by the tasks' `stage`; empty if it came from no trace
-    remarks: tuple[str, ...] = ()  # what the user should know of how the scheme went about it
+    remarks: tuple[str, ...] = ()  # warnings: where the scheme did not do what was asked
+    notes: tuple[str, ...] = ()  # what it chose, such as its kernels

@@ -30,15 +30,6 @@ class UnitKind(IntEnum):
     PROXY = 3  # the host thread that posts messages to the network card, one task at a time
 
 
-class Control(IntEnum):
-    """What a step tells the arbiter."""
-
-    NOTHING = 0
-    KERNEL_STARTS = 1  # begin to measure memory intensity; a fixed threshold takes effect
-    FIRST_WAVE_ENDS = 2  # pick the threshold, if it is `auto`
-    KERNEL_ENDS = 3  # lift the threshold, so that communication drains
-
-
 class Access(NamedTuple):
     """`rows` runs of `row_bytes`, `row_stride` apart, moving on by `repeat_stride` each repeat."""
 
@@ -84,7 +75,6 @@ class Step(NamedTuple):
     repeat: int = 1
     sync: int = False  # start only once the task's earlier stores have landed
     fence: int = False  # signal only once the task's stores have landed
-    control: int = Control.NOTHING
 
 
 class Task(NamedTuple):

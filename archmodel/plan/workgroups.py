@@ -9,6 +9,7 @@ from archmodel.plan.builder import GpuBuilder
 from archmodel.plan.occupancy import occupancy
 from archmodel.plan.rows import TaskRows
 from archmodel.plan.schedules import Schedule
+from archmodel.plan.software import launched
 from archmodel.plan.tables import Access, Op, Step, Task, UnitKind, Wait
 from archmodel.trace.gemm import DYNAMIC, PERSISTENT, STREAM_K
 from archmodel.trace.model import STORE, VECTOR_STEP, Kernel
@@ -106,7 +107,11 @@ def launch(
     gpu: GpuBuilder, kernel: Kernel, after: Wait | None = None, *, source: str = "gemm"
 ) -> Wait:
     """A plain launch: its latency, its workgroups and its flush. Returns its end."""
-    machine = gpu.plan.machine
-    launched = gpu.host(after, delay_ns=machine.compute.launch_ns + kernel.pace.start_ns)
-    done = workgroups_of(gpu, kernel, source=source).add(launched)
-    return gpu.host(done, flush=True, phase="flush") if machine.cache.flush_after_kernel else done
+    running = launched(gpu, after, start_ns=kernel.pace.start_ns)
+    return flushed(gpu, workgroups_of(gpu, kernel, source=source).add(running))
+
+
+def flushed(gpu: GpuBuilder, ended: Wait) -> Wait:
+    """The end of a kernel, on a machine that then flushes its cache."""
+    flushes = gpu.plan.machine.cache.flush_after_kernel
+    return gpu.host(ended, flush=True, phase="flush") if flushes else ended

@@ -47,6 +47,7 @@ class Options(_KernelFields):
     all_gpus: bool = False
     independent: bool = False
     scale: int | str = 1
+    collective_bytes: int | str | None = None
     player_mhz: float | None = None
     request_bytes: int | None = None
 
@@ -147,7 +148,7 @@ def cause(old: Baseline, new: Baseline) -> str:
         more = len(keys) - _MAX_KEYS_NAMED
         named = ", ".join(keys[:_MAX_KEYS_NAMED]) + f", and {more} more keys" * (more > 0)
         causes.append(f"the config changed ({named})")
-    for name in ("schemes", "collective", "all_gpus", "independent"):
+    for name in ("schemes", "collective", "all_gpus", "independent", "collective_bytes"):
         if getattr(old.options, name) != getattr(new.options, name):
             causes.append(f"the option {name} changed")
     if old.archmodel != new.archmodel:

@@ -1,5 +1,7 @@
 """The schemes: each adds a stage, a kernel and its collective, to a plan for the one engine."""
 
+from dataclasses import replace
+
 from archmodel.errors import InputError, NotApplicableError, place
 from archmodel.machine.model import Machine
 from archmodel.plan import LOCAL, Plan
@@ -22,13 +24,14 @@ def build_plan(
     *,
     all_gpus: bool = False,
     independent: bool = False,
+    collective_bytes: int | None = None,
 ) -> Plan:
     """The trace under a scheme, with `collective` or else with those that its kernels name.
 
     Raises NotApplicableError if the scheme can overlap none of them on this machine.
     """
     scheme = scheme_named(scheme) if isinstance(scheme, str) else scheme
-    stages = stages_of(trace, collective)
+    stages = [replace(s, buffer_bytes=collective_bytes) for s in stages_of(trace, collective)]
     driver = Driver(trace, stages, machine, all_gpus=all_gpus, independent=independent)
     if not driver.communicating and scheme != SCHEMES[SERIAL]:
         raise NotApplicableError("there is no collective to overlap")

@@ -7,5 +7,6 @@ from archmodel.schemes.pieces import equal_pieces
 
 
 def scheme(job: Job) -> Waits:
+    job = job.retiled()
     pieces = equal_pieces(job, job.machine.chunked.chunks)
     return pipeline(Draft(job, pieces), relaunch=True)

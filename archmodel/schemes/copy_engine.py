@@ -8,5 +8,6 @@ from archmodel.schemes.pieces import equal_pieces
 
 def scheme(job: Job) -> Waits:
     job.refuse_kernel_only("copy engines")
+    job = job.retiled()
     pieces = equal_pieces(job, job.machine.copy_engine.chunks)
-    return pipeline(Draft(job, pieces), relaunch=True, engine="copy")
+    return pipeline(Draft(job, pieces), relaunch=True, guarded=True, engine="copy")

@@ -27,6 +27,7 @@ def scheme(job: Job) -> Waits:
             f"reserving {reserved} of {compute.units} compute units (cu_split.units) "
             "leaves none for the GEMM"
         )
+    job = job.retiled(units=compute.units - reserved)
     draft = Draft(job, equal_pieces(job, machine.cu_split.chunks or piece_count(job, reserved)))
     return pipeline(
         draft,

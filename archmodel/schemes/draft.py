@@ -10,7 +10,7 @@ from archmodel.collectives.runtime import add_collective, is_symmetric
 from archmodel.plan import Buffer, GpuBuilder
 from archmodel.schemes.job import Job, Waits, require_sound
 from archmodel.schemes.stages import Stage
-from archmodel.trace.model import ALL_REDUCE
+from archmodel.trace.model import ALL_GATHER, ALL_REDUCE
 
 
 class NotSymmetric(Exception):
@@ -72,6 +72,10 @@ class Draft:
             algorithm=self.algorithm,
             **transport,
         )
+
+    def gather_sums(self, after: Waits) -> Waits:
+        """The library's all-gather, which turns a scheme's reduce-scatter into an all-reduce."""
+        return add_collective(self.plan, ALL_GATHER, self.pieces[0].buffer, after)
 
     def finish(self, ends: Waits) -> Waits:
         """What a scheme returns: for each GPU, the moment at which the next stage may start."""

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from archmodel.errors import InputError, NotApplicableError
 from archmodel.machine import Machine
-from archmodel.plan import Plan, PlanBuilder, StageLabel, launch
+from archmodel.plan import Plan, PlanBuilder, StageLabel
 from archmodel.schemes import serial
 from archmodel.schemes.draft import NotSymmetric
 from archmodel.schemes.job import Job, Waits
+from archmodel.schemes.kernels import launch_all, library_launches
 from archmodel.schemes.stages import Stage
 from archmodel.trace.model import NO_COLLECTIVE, Trace
 
@@ -63,8 +64,9 @@ class Driver:
         for stage in self.stages:
             plan.begin_stage(StageLabel(stage.kernel.name, stage.kind))
             if stage.kind == NO_COLLECTIVE:
+                kernels = library_launches(plan, stage.kernel) if plan.gpus > 1 else [stage.kernel]
                 starts = zip(plan.parts, after, strict=True)
-                after = [launch(gpu, stage.kernel, at, source=self.source) for gpu, at in starts]
+                after = [launch_all(gpu, kernels, at, self.source) for gpu, at in starts]
                 continue
             ends = self._lower(lower, Job(self.trace, stage, plan, after, self.independent))
             if isinstance(ends, Plan):

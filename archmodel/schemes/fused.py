@@ -5,6 +5,7 @@ its flag."""
 from archmodel.plan import UnitKind
 from archmodel.schemes.job import Job, Waits
 from archmodel.schemes.lowering.address_map import Mechanism
+from archmodel.schemes.lowering.routes import DIRECT, RING, best_route
 from archmodel.schemes.lowering.stream import Stream
 
 
@@ -20,5 +21,6 @@ def scheme(job: Job) -> Waits:
     )
     # Where shards share a link, a ring delivers them one after another, so work starts sooner.
     in_turn = job.gathers and machine.link.topology != "mesh"
-    stream = Stream(job, mechanism, "ring" if in_turn else "direct")
+    route = best_route(job, RING if in_turn else DIRECT)
+    stream = Stream(job.retiled(route.chunks), mechanism, route.algorithm)
     return stream.run(stream.draft.start)

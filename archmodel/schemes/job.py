@@ -1,7 +1,7 @@
 """What a scheme is asked to run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from archmodel.collectives.chunks import chunk_size
@@ -15,6 +15,7 @@ from archmodel.errors import (
 )
 from archmodel.machine.model import Machine
 from archmodel.plan import PlanBuilder, Wait
+from archmodel.schemes.kernels import one_launch
 from archmodel.schemes.stages import Collective, Stage
 from archmodel.trace.model import (
     ALL_REDUCE,
@@ -30,8 +31,7 @@ Waits = Sequence[Wait | None]  # one for each simulated GPU
 class Job:
     """One stage, and the plan that it is to be added to once `start` holds.
 
-    An `independent` collective moves as many bytes as its kernel's operand, but in a buffer of its
-    own.
+    An `independent` collective has a buffer of its own, by default as large as the operand.
     """
 
     trace: Trace
@@ -94,6 +94,16 @@ class Job:
         """The length that a scheme cuts into pieces."""
         size_bytes = self.extent.size_bytes
         return size_bytes if self.is_cut_whole else self.chunk_bytes(size_bytes)
+
+    def retiled(self, chunks: int | None = None, units: int | None = None) -> "Job":
+        """With the library's kernel for one launch on `units`, whose tiles fit `chunks` chunks.
+        By default these are the ranks' own, if pieces are cut from them."""
+        chunks = chunks or (1 if self.is_cut_whole or self.independent else self.gpus)
+        kernel = one_launch(self.plan, self.kernel, chunks, units)
+        return replace(self, stage=replace(self.stage, kernel=kernel))
+
+    def say_nothing_overlaps(self, why: str) -> None:
+        self.plan.notes.append(f"overlaps nothing in {self.kernel.name}: {why}")
 
     def chunk_bytes(self, size_bytes: int) -> int:
         """One rank's share of a buffer."""

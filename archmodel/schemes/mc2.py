@@ -30,11 +30,11 @@ class Cost(NamedTuple):
 
 def scheme(job: Job) -> Waits:
     job.refuse_kernel_only("MC2's engine")
-    lengths = []
+    job, lengths = job.retiled(), []
     if not job.independent:
         ends = np.minimum(np.cumsum([0, *tiles(job)]) * row_bytes(job), job.cut_bytes)
         lengths = np.diff(ends).tolist()
-    return pipeline(Draft(job, lengths), relaunch=False, engine=ENGINE)
+    return pipeline(Draft(job, lengths), relaunch=False, guarded=True, engine=ENGINE)
 
 
 def tiles(job: Job) -> list[int]:

@@ -28,6 +28,18 @@ def bands_of(job: Job) -> Indices:
     return first // (tile_rows(job) * row_bytes(job))
 
 
+def rows_of(job: Job, offset: int, size_bytes: int) -> list[range] | None:
+    """The GEMM's rows that hold a piece's bytes; None unless these are whole rows."""
+    gemm, length = job.kernel.gemm, row_bytes(job)
+    if not gemm or length * gemm.m * gemm.batch != job.extent.size_bytes:
+        return None
+    if offset % length or size_bytes % length or job.cut_bytes % length:
+        return None
+    total = gemm.m * gemm.batch
+    firsts = range(offset // length, total, job.cut_bytes // length)
+    return [range(first, min(first + size_bytes // length, total)) for first in firsts]
+
+
 def equal_pieces(job: Job, count: int) -> list[int]:
     """Up to `count` lengths in bytes, of whole rows of tiles. An independent job needs no cut."""
     if job.independent:

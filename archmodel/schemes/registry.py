@@ -4,7 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 from archmodel.errors import InputError, did_you_mean
-from archmodel.schemes import chunked, copy_engine, cu_split, fused, in_switch, mc2, serial, t3
+from archmodel.schemes import (
+    async_tp,
+    chunked,
+    copy_engine,
+    cu_split,
+    fused,
+    in_switch,
+    mc2,
+    serial,
+    t3,
+)
 from archmodel.schemes.scheme import Scheme, scheme_of
 
 SERIAL = "serial"
@@ -20,6 +30,7 @@ SCHEMES: dict[str, Callable[..., Any]] = {
     "copy-engine": Scheme(copy_engine.scheme, "copy_engine"),
     "fused": Scheme(fused.scheme, "fused"),
     "mc2": Scheme(mc2.scheme, "mc2"),
+    "async-tp": Scheme(async_tp.scheme, "async_tp"),
     "in-switch": Scheme(in_switch.scheme, "switch"),
 }
 

@@ -29,6 +29,7 @@ class Stage:
     position: int
     kernel: Kernel
     collective: Collective = NO_COLLECTIVE
+    buffer_bytes: int | None = None  # of an independent collective, if not the operand's
     # What other stages do to the bytes that the collective moves.
     writer: "Stage | None" = None  # the last one before it that writes them
     read_before: bool = False
@@ -52,7 +53,7 @@ class Stage:
         """The kernel's operand that the collective moves."""
         extent = self.kernel.input if self.gathers else self.kernel.output
         assert extent
-        return extent
+        return Extent(extent.address, self.buffer_bytes or extent.size_bytes)
 
     @property
     def gathers_sum(self) -> bool:

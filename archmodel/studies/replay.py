@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from archmodel import limits
 from archmodel.collectives.program import Program
-from archmodel.errors import InputError, did_you_mean, warn
+from archmodel.errors import InputError, did_you_mean, place, warn
 from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine
@@ -42,7 +42,7 @@ from archmodel.trace.model import (
 )
 from archmodel.trace.options import UNSTATED, KernelOptions, takes_kernel_options
 from archmodel.trace.requests import RequestTrace
-from archmodel.units import parse_shape
+from archmodel.units import parse_shape, parse_size
 from archmodel.workloads.gemm.kernel import gemm_trace
 
 _GEMM_ALONE = "gemm alone"
@@ -64,6 +64,7 @@ def replay(
     all_gpus: bool = False,
     independent: bool = False,
     tune: bool = False,
+    collective_bytes: int | str | None = None,
     player_mhz: float | None = None,
     request_bytes: int | None = None,
     **run: Unpack[RunOptions],
@@ -80,6 +81,7 @@ def replay(
         if gpus < 1:
             raise InputError(f"--gpus {gpus}: must be at least 1")
         limits.GPUS.check(gpus)
+    size_bytes = _independent_bytes(collective_bytes, independent)
     variants, overrides = take_options(select_schemes(schemes), overrides)
     machine = load_machine(config, overrides)
     path = None
@@ -116,7 +118,9 @@ def replay(
     _say_which_gemm_communicates(workload, chosen)
     variants = select_schemes(variants, default_schemes(bool(collectives), independent))
     requests = {
-        variant.label: Request(workload, machine, variant, chosen, all_gpus, independent)
+        variant.label: Request(
+            workload, machine, variant, chosen, all_gpus, independent, collective_bytes=size_bytes
+        )
         for variant in variants
     }
     plug_ins = plug_in_digests(machine, variants)
@@ -139,12 +143,28 @@ def replay(
         "independent": independent,
         "variants": {each.label: dict(each.overrides) for each in variants if each.overrides},
     }
+    if size_bytes:
+        options["collective_bytes"] = size_bytes
     if policy := run.get("policy"):
         options["policy"] = getattr(policy, "__qualname__", None)
     facts = {"trace": _describe(workload, path), "options": options, "skipped": skipped}
+    facts["notes"] = {label: list(run.plan.notes) for label, run in runs.items() if run.plan}
     result = result_of(runs, provenance("replay", machine, **facts, plug_ins=plug_ins))
     add_overlap_columns(result, gemm_us(reference), independent=independent)
     return tuning.added_to(result) if tuning else result
+
+
+def _independent_bytes(size: int | str | None, independent: bool) -> int | None:
+    if size is None:
+        return None
+    if not independent:
+        raise InputError(
+            "--collective-bytes needs --independent; otherwise the collective moves the GEMM's data"
+        )
+    with place("--collective-bytes"):
+        if (size_bytes := parse_size(size)) < 1:
+            raise InputError("must be at least 1")
+    return size_bytes
 
 
 def _describe(workload: Trace | RequestTrace, path: Path | None) -> dict[str, Any]:

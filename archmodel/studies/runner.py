@@ -28,11 +28,13 @@ class Request:
     all_gpus: bool = False
     independent: bool = False
     aside: bool = False  # a reference that is neither audited nor logged
+    collective_bytes: int | None = None  # of an independent collective
 
     def key(self) -> Hashable:
         """Equal for requests that give the same run."""
-        how = self.collective, self.all_gpus, self.independent, self.aside, current_setting().scale
-        return self.trace.content_hash(), variant_key(self.variant, self.machine), *how
+        how = self.collective, self.all_gpus, self.independent, self.collective_bytes
+        what = self.trace.content_hash(), variant_key(self.variant, self.machine)
+        return *what, *how, self.aside, current_setting().scale
 
     def plan(self) -> Plan:
         return build_plan(
@@ -42,6 +44,7 @@ class Request:
             self.collective,
             all_gpus=self.all_gpus,
             independent=self.independent,
+            collective_bytes=self.collective_bytes,
         )
 
 

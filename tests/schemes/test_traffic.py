@@ -35,13 +35,14 @@ def reduce_scatter_chunks(scheme, n):
 def all_gather_chunks(scheme, n):
     if scheme == "in-switch":
         return {f"{AG} read": 1, f"{AG} write": n, "sent": 1}
-    return {f"{AG} read": n - 1, f"{AG} write": n - 1, "sent": n - 1}
+    copies = n if scheme == "async-tp" else n - 1  # it first copies its own shard for the peers
+    return {f"{AG} read": copies, f"{AG} write": copies, "sent": n - 1}
 
 
 def all_reduce_chunks(scheme, n):
     if scheme == "in-switch":  # one pass: the sum is multicast without being stored first
         return {"gemm write": n, "all-reduce read": n, "all-reduce write": n, "sent": n + 1}
-    first, second = reduce_scatter_chunks(scheme, n), all_gather_chunks(scheme, n)
+    first, second = reduce_scatter_chunks(scheme, n), all_gather_chunks("serial", n)
     return first | second | {"sent": first["sent"] + second["sent"]}
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from archmodel.collectives.chunks import Span, chunk_of
 from archmodel.machine.collective import for_gpus
 from archmodel.plan import Access, Buffer, GpuBuilder, PlanBuilder, Wait
+from archmodel.plan.software import launched
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,7 @@ class Call:
         return Access(address + run.offset, piece_bytes, repeat_stride=piece_bytes, cached=cached)
 
     def launched(self, gpu: GpuBuilder, after: Wait | None, start_ns: float = 0) -> Wait:
-        delay_ns = self.plan.machine.compute.launch_ns + start_ns if self.launch else 0
-        return gpu.host(after, delay_ns=delay_ns)
+        return launched(gpu, after, start_ns=start_ns) if self.launch else gpu.host(after)
 
 
 class Run(NamedTuple):

@@ -7,12 +7,48 @@ from archmodel.collectives.chunks import Span
 from archmodel.collectives.program import Kind
 from archmodel.collectives.runtime.call import Call, runs, shares
 from archmodel.collectives.runtime.schedule import BoundStep, Connection, Move, Schedule
-from archmodel.plan import LOCAL, GpuBuilder, Op, Signal, TaskBuilder, TrafficClass, UnitKind, Wait
+from archmodel.plan import (
+    LOCAL,
+    Access,
+    GpuBuilder,
+    Op,
+    Signal,
+    TaskBuilder,
+    TrafficClass,
+    UnitKind,
+    Wait,
+)
+from archmodel.plan.software import copy_started, signalled
 
 COPY_PIECE_BYTES = 32 << 10
 COPY_PIECES_IN_FLIGHT = 16
 SUM_PIECE_BYTES = 8 << 10
 SUM_WORKGROUP_BYTES = 128 << 10
+
+
+def add_sum(
+    gpu: GpuBuilder, pool: int, label: str, sums: list[tuple[list[int], int, Span]], after: Wait
+) -> Wait:
+    """A kernel that, for each entry, adds a span of the arrays it reads into the one it writes."""
+    machine, done, workgroups = gpu.plan.machine, gpu.counter(), 0
+    for reads, write, (first, size_bytes) in sums:
+        for offset in range(first, first + size_bytes, SUM_WORKGROUP_BYTES):
+            task = _task(gpu, pool, label, after, done, machine.compute.prefetch_depth)
+            workgroups += 1
+            share_bytes = min(SUM_WORKGROUP_BYTES, first + size_bytes - offset)
+            for at, size, repeat in runs(share_bytes, SUM_PIECE_BYTES):
+                piece = Access(0, size, repeat_stride=size, cached=machine.collective.cached)
+                loads = [piece._replace(address=address + offset + at) for address in reads]
+                store = piece._replace(address=write + offset + at, sums=(1 << len(reads)) - 1)
+                task.step(loads=loads, stores=[store], repeat=repeat)
+    return Wait(done, workgroups)
+
+
+def _task(
+    gpu: GpuBuilder, pool: int, label: str, after: Wait, done: int, depth: int
+) -> TaskBuilder:
+    traffic_class = TrafficClass.COMMUNICATION
+    return gpu.task(pool, label, traffic_class=traffic_class, after=after, done=done, depth=depth)
 
 
 class Copies:
@@ -109,42 +145,20 @@ class _RankWriter:
         if parts[0][0] in self.copies.updated:  # the peer must not add to what is not there yet
             sender = self.call.gpus[block.receive_peer]
             self.gpu.signal(self.gpu.host(self.start), [Signal(opened, sender)])
-        return Wait(landed, sum(part.size_bytes for _, part in parts))
+        return self._known(Wait(landed, sum(part.size_bytes for _, part in parts)))
 
-    def _task(self, pool: int, after: Wait, done: int, depth: int) -> TaskBuilder:
-        return self.gpu.task(
-            pool,
-            self.copies.label,
-            traffic_class=TrafficClass.COMMUNICATION,
-            after=after,
-            done=done,
-            depth=depth,
-        )
+    def _known(self, copied: Wait) -> Wait:
+        return signalled(self.gpu, copied) if self.call.launch else copied
 
     def _sum(self, parts: list[tuple[Move, Span]], after: Wait) -> Wait:
-        call, done, workgroups = self.call, self.gpu.counter(), 0
-        launched = call.launched(self.gpu, after)
-        for move, (first, size_bytes) in parts:
+        sums = []
+        for move, span in parts:
             staged = [self.copies.landing(move)] if move in self.copies.staged else []
-            reads = move.reads + staged
-            write = staged[0] if move.write is None else move.write
-            for offset in range(first, first + size_bytes, SUM_WORKGROUP_BYTES):
-                task = self._task(call.pool, launched, done, self.machine.compute.prefetch_depth)
-                workgroups += 1
-                share_bytes = min(SUM_WORKGROUP_BYTES, first + size_bytes - offset)
-                for run in runs(share_bytes, SUM_PIECE_BYTES):
-                    store = call.access(write + offset, run)._replace(sums=(1 << len(reads)) - 1)
-                    loads = [call.access(address + offset, run) for address in reads]
-                    task.step(loads=loads, stores=[store], repeat=run.repeat)
-        return Wait(done, workgroups)
-
-    def _queued(self, after: Wait) -> Wait:
-        """The host starts a GPU's copies one at a time, whatever their streams."""
-        gpu, done = self.gpu, self.gpu.counter()
-        host = gpu.plan.pool(UnitKind.PROXY)
-        start = gpu.task(host, "host", phase="launch", after=after, done=done)
-        start.step(delay_ns=self.machine.dma.start_ns)
-        return Wait(done)
+            sums.append(
+                (move.reads + staged, staged[0] if move.write is None else move.write, span)
+            )
+        launched = self.call.launched(self.gpu, after)
+        return add_sum(self.gpu, self.call.pool, self.copies.label, sums, launched)
 
     def _copy(self, number: int, kind: Kind, parts: list[tuple[Move, Span]], after: Wait) -> Wait:
         call, copies, block, dma = self.call, self.copies, self.blocks[number], self.machine.dma
@@ -153,9 +167,10 @@ class _RankWriter:
             landed, opened = self._next_message("out", copies.schedule.outgoing(self.rank, block))
             peer = call.gpus[block.send_peer]
             waits += [Wait(opened)] if parts[0][0].receiver in copies.updated else []
-        started = self._queued(self.gpu.host(*waits)) if call.launch else self.gpu.host(*waits)
+        started = copy_started(self.gpu, *waits) if call.launch else self.gpu.host(*waits)
         done = self.gpu.counter()
-        task = self._task(call.plan.pool(UnitKind.COPY), started, done, COPY_PIECES_IN_FLIGHT)
+        pool = call.plan.pool(UnitKind.COPY)
+        task = _task(self.gpu, pool, copies.label, started, done, COPY_PIECES_IN_FLIGHT)
         for move, (offset, size_bytes) in parts:
             source = copies.landing(move) if kind.receives else move.reads[0]
             if kind.receives and move.write is not None:
@@ -171,5 +186,5 @@ class _RankWriter:
                 task.step(
                     loads=[call.access(source + offset, run)], stores=stores, repeat=run.repeat
                 )
-        self.streams[number] = Wait(done)
+        self.streams[number] = self._known(Wait(done))
         return Wait(done)

@@ -13,6 +13,7 @@ from archmodel.collectives.offload import Offload, Target
 from archmodel.collectives.program import Buffer, Place
 from archmodel.errors import NotApplicableError
 from archmodel.plan import NONE, Access, GpuBuilder, Op, TrafficClass, UnitKind, Wait
+from archmodel.plan.software import copy_started, signalled
 from archmodel.schemes.draft import Draft
 from archmodel.schemes.lowering.tiling import Tiling, blocks_of, tile_bytes
 from archmodel.trace.model import ALL_GATHER, REDUCE_SCATTER
@@ -30,7 +31,7 @@ class Mechanism(NamedTuple):
     cached: bool
     mover: UnitKind  # what runs a block's task
     block_bytes: int
-    queued: bool = False  # the host queues each block's copy, so each pays `dma.start_ns`
+    queued: bool = False  # the host queues each block's copy, and a signal follows it
 
 
 class Landing(NamedTuple):
@@ -88,6 +89,13 @@ class AddressMap:
         """Whether it is the shard that an all-gather starts from."""
         return self.draft.job.gathers and self.senders[cell][0].cell == KERNEL
 
+    def hops(self, cell: Target) -> int:
+        """The sends by which an all-gather's chunk reaches this cell."""
+        count = 0
+        while not self.is_present(cell):
+            (cell,), count = self._simulated(self.senders[cell][0]), count + 1
+        return count
+
     def label(self, gathers: bool = False) -> str:
         if not self.draft.job.reduces:
             return self.draft.job.kind
@@ -129,8 +137,7 @@ class AddressMap:
         if landings:  # ahead of the workgroups that have yet to start
             pool = gpu.plan.pool(mechanism.mover, priority=1)
             if mechanism.queued:
-                start_ns = len(sends) * gpu.plan.machine.dma.start_ns  # one copy for each peer
-                ready = [gpu.host(wait, delay_ns=start_ns) for wait in ready]
+                ready = [self._queued(gpu, cell, wait, len(sends)) for wait in ready]
         spreads = gathers if sends else self._was_gathered(cell)
         tasks = [
             gpu.task(
@@ -160,6 +167,13 @@ class AddressMap:
         stores = [store._replace(**self.route(to, offsets, numbers, blocks)) for to in landings]
         owners = np.array([task.index for task in tasks], int)[blocks]
         gpu.steps_for_each(owners, [*steps, loads + stores], sync=bool(steps))
+
+    def _queued(self, gpu: GpuBuilder, cell: Target, landed: Wait, copies: int) -> Wait:
+        """The start of a block's last copy: there is one for each peer."""
+        start = landed if self.is_present(cell) else signalled(gpu, landed)
+        for _ in range(copies):
+            start = copy_started(gpu, start)
+        return start
 
     def route(self, to: Landing, offset: Any, tile: Any, block: Any) -> dict[str, Any]:
         """The fields of a store, or of an array of stores, that land a tile and count it."""

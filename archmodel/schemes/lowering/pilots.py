@@ -42,6 +42,6 @@ def _time_us(job: Job, lower: Lower) -> float:
 
     machine = load_machine(job.machine, {"uneven.late_start_us": 0})
     trace = replace(job.trace, kernels=(job.kernel,))
-    stages = [Stage(0, job.kernel, job.collective)]
+    stages = [Stage(0, job.kernel, job.collective, job.stage.buffer_bytes)]
     driver = Driver(trace, stages, machine, independent=job.independent)
     return engine.run(model_of(driver.plan(lower), current_setting().scale).plan).time_us

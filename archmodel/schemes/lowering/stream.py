@@ -1,27 +1,27 @@
 """Overlap tile by tile: one launch, whose own stores or loads are a step of the collective."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from archmodel.collectives import library
 from archmodel.collectives.chunks import chunk_size
 from archmodel.collectives.offload import Offload, Target, derive
 from archmodel.collectives.program import Buffer, Program
-from archmodel.collectives.runtime import IN_SWITCH, add_collective, algorithm_for
+from archmodel.collectives.runtime import IN_SWITCH, algorithm_for
 from archmodel.collectives.runtime.copies import COPY_PIECE_BYTES
 from archmodel.plan import (
-    Control,
     GpuBuilder,
     Wait,
     Workgroups,
     workgroups_of,
 )
+from archmodel.plan.occupancy import occupancy
+from archmodel.plan.software import barrier, launched, meeting, signalled
 from archmodel.schemes.draft import Draft
-from archmodel.schemes.footprint import Indices, footprint, occurrence
+from archmodel.schemes.footprint import footprint
 from archmodel.schemes.job import Job, Waits
 from archmodel.schemes.lowering.address_map import KERNEL, AddressMap, Mechanism
+from archmodel.schemes.lowering.orders import staggered
 from archmodel.schemes.lowering.tiling import output_tiling, plain_tiling
-from archmodel.schemes.pieces import bands_of
 from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, LOAD, REDUCE_SCATTER
 
 TRACKED_TILE_BYTES = 8 << 10  # of data that no wavefront produces; as a 64 x 64 tile of fp16
@@ -53,32 +53,35 @@ class Stream:
         alike = offload.symmetric and tiling.repeats_every(offload.layout.chunks_per_rank)
         self.draft = Draft(job, symmetric=alike and self.stagger, in_place=offload.layout.in_place)
         self.map = AddressMap(self.draft, offload, tiling, mechanism)
+        compute = job.machine.compute
+        wave = compute.units * occupancy(job.kernel.gemm, compute).resident
+        if not job.gathers and job.kernel.workgroups <= wave:
+            job.say_nothing_overlaps("all its tiles end together, in one wave")
 
     def run(self, start: Waits) -> Waits:
-        job, draft, machine = self.job, self.draft, self.job.machine
-        ends: Waits = [self._overlap(gpu, start[gpu.rank]) for gpu in draft.gpus]
+        job, draft, mechanism = self.job, self.draft, self.map.mechanism
+        # No peer may be written to before it is ready. Only queued copies need a kernel for that.
+        ready = barrier(draft.plan, start, launch=mechanism.queued)
+        ends: Waits = [self._overlap(gpu, start[gpu.rank], ready[gpu.rank]) for gpu in draft.gpus]
         if job.kind != self.map.offload.layout.collective:  # the all-gather stays serial
-            if self.map.mechanism.cached and not machine.collective.cached:
-                ends = barrier(draft, ends)  # or a peer's write-back could undo a write of ours
-            ends = add_collective(draft.plan, ALL_GATHER, draft.pieces[0].buffer, ends)
+            if mechanism.cached and not job.machine.collective.cached:
+                ends = meeting(draft.plan, ends)  # or a peer's write-back could undo our write
+            ends = draft.gather_sums(ends)
+        elif mechanism.queued:  # a shard may be written again only when every peer has it
+            ends = barrier(draft.plan, ends)
         return ends
 
-    def _overlap(self, gpu: GpuBuilder, start: Wait | None) -> Wait:
-        machine = self.job.machine
-        launched = gpu.host(
-            start, delay_ns=machine.compute.launch_ns, control=Control.KERNEL_STARTS
-        )
+    def _overlap(self, gpu: GpuBuilder, start: Wait | None, ready: Wait | None) -> Wait:
+        running = launched(gpu, start)
+        both = running if ready == start else gpu.host(running, ready)
         workgroups = workgroups_of(gpu, self.map.tiling.kernel)
         if self.job.gathers:
-            self._await_input(workgroups, launched)
+            computed = self._await_input(workgroups, running).add(running)
         else:
-            workgroups = self._map_output(workgroups)
-        computed = workgroups.add(launched)
-        moved = self.map.program(gpu, gpu.host(start) if self.map.mechanism.queued else launched)
-        # Until its first workgroup ends the kernel has stored nothing, and so has run alone.
-        measured = gpu.host(Wait(computed.counter, 1), control=Control.FIRST_WAVE_ENDS)
-        ended = gpu.host(measured, computed, control=Control.KERNEL_ENDS)
-        return gpu.host(ended, moved, flush=machine.cache.flush_after_kernel, phase="flush")
+            computed = self._map_output(workgroups).add(both)
+        moved = self.map.program(gpu, gpu.host(ready) if self.map.mechanism.queued else both)
+        flush = self.job.machine.cache.flush_after_kernel
+        return gpu.host(computed, moved, flush=flush, phase="flush")
 
     def _map_output(self, workgroups: Workgroups) -> Workgroups:
         """Send each store where the map says, and order the workgroups by their chunks."""
@@ -101,15 +104,13 @@ class Stream:
             position_of[tiles["workgroup"]], leaves[tiles["workgroup"]] = position, remote
         if not self.stagger:
             return workgroups
-        order = np.argsort(position_of, kind="stable")
-        if self.job.machine.link.topology != "switch" and len(set(position_of[leaves])) > 1:
-            order = np.append(_together(self.job, position_of, leaves), order[~leaves[order]])
-        return workgroups.select(order)
+        return workgroups.select(staggered(self.job, position_of, leaves))
 
-    def _await_input(self, workgroups: Workgroups, launched: Wait) -> None:
-        """Release each workgroup when the blocks that it reads have landed."""
+    def _await_input(self, workgroups: Workgroups, running: Wait) -> Workgroups:
+        """Release each workgroup when the blocks that it reads have landed, and order them so."""
         gpu, tiling, job = workgroups.gpu, self.map.tiling, self.job
-        landed: dict[int, Wait | None] = {}  # by the block's offset in the input
+        landed: dict[int, Wait] = {}  # by the block's offset in the input
+        hops: dict[int, int] = {}
         for index, (place, *_) in enumerate(self.map.offload.ranks[gpu.rank].cells):
             cell = Target(gpu.rank, index)
             if place.buffer is Buffer.output:
@@ -119,38 +120,22 @@ class Stream:
                     tiling.edges[chunk] - tiling.edges[0] + tiling.tiles[chunk]["offset"][firsts]
                 )
                 for offset, wait in zip(offsets.tolist(), self.map.complete(cell), strict=True):
-                    landed[offset] = None if self.map.is_present(cell) else wait
-        starts = sorted(landed)
+                    hops[offset] = self.map.hops(cell)
+                    if hops[offset]:
+                        landed[offset] = signalled(gpu, wait) if self.map.mechanism.queued else wait
+        starts = sorted(hops)
         edges = footprint(job.kernel, job.extent, LOAD)
         spans = np.searchsorted(starts, np.stack(edges, axis=1), "right") - 1
         needs, need_of = np.unique(spans, axis=0, return_inverse=True)
         releases = [
-            gpu.host(launched, *(landed[start] for start in starts[first : last + 1])).counter
+            gpu.host(running, *map(landed.get, starts[first : last + 1])).counter
             for first, last in needs
         ]
         workgroups.tasks["after_counter"] = np.array(releases)[need_of.ravel()]
         workgroups.tasks["after_level"] = 1
-
-
-def barrier(draft: Draft, after: Waits) -> Waits:
-    """Each GPU tells all the others that it has come this far, and waits to hear the same."""
-    heard, ranks = draft.gpus[0].counter(), range(draft.job.gpus)
-    return [gpu.barrier(heard, ranks, wait) for gpu, wait in zip(draft.gpus, after, strict=True)]
-
-
-def _together(job: Job, chunk_of: Indices, leaves: NDArray[np.bool_]) -> Indices:
-    """An order in which the chunks that leave are made side by side, so that all links are busy.
-
-    Each gives only a few rows of tiles to a group, or a wave's operands would overflow the cache.
-    """
-    chosen = np.flatnonzero(leaves)
-    chunk = chunk_of[chosen]
-    if not job.kernel.gemm or not job.kernel.gemm.walks_groups:
-        return chosen[np.lexsort((chunk, occurrence(chunk)))]
-    bands, band = np.unique(np.stack([chunk, bands_of(job)[chosen]]), axis=1, return_inverse=True)
-    band = band.ravel()
-    group = occurrence(bands[0]) // max(job.kernel.gemm.group_rows // len(set(chunk)), 1)
-    return chosen[np.lexsort((band, occurrence(band), group[band]))]
+        # A persistent workgroup takes its tiles in order, and would wait for the last shard first.
+        turns = [max(map(hops.__getitem__, starts[a : b + 1]), default=0) for a, b in needs]
+        return workgroups.select(np.argsort(np.array(turns)[need_of.ravel()], kind="stable"))
 
 
 def _program(job: Job, default: str) -> Program:

@@ -35,6 +35,7 @@ OPTIONS: dict[str, tuple[type, ...]] = {
     "independent": (bool,),
     "scale": (int, str),
     "tune": (bool,),
+    "collective_bytes": (int, str),
 }
 _OTHER_KEYS = ("version", "schemes", "placements", "set", "grid")
 _POLICY_HINT = 'a sweep takes a policy as a file, like "arbiter.policy" = "mine.py" under [set]'

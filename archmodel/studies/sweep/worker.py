@@ -28,7 +28,7 @@ from archmodel.workloads.gemm.kernel import gemm_trace
 from archmodel.workloads.placement import relocated
 from archmodel.workloads.transformer.sublayers import sublayer_trace
 
-_OF_REPLAY = ("gpus", "all_gpus", "independent", "scale", "tune")
+_OF_REPLAY = ("gpus", "all_gpus", "independent", "collective_bytes", "scale", "tune")
 Rows = list[dict[str, Any]]  # of `summary`, in JSON's types; a failed scheme's has `error`
 
 

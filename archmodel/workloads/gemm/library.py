@@ -93,6 +93,8 @@ def _fastest(
 ) -> Gemm:
     """Of those that tie, the library's first."""
     machine, chunks = launching.machine, launching.chunks
+    if chunks > 1 and gemm.m < chunks * MMA_ROWS:  # no tile fits a chunk, but the lowest is near
+        tiles = [*tiles, *((MMA_ROWS, width, depth) for _, width, depth in tiles)]
     sized = [_staged(gemm, launching, options, tile) for tile in tiles]
     sized = [each for each in sized if _is_possible(each, machine)] or sized[-1:]
     if chunks > 1:

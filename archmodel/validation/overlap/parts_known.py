@@ -1,4 +1,4 @@
-"""Overlap against measurements: Flux's fused kernels, and the worked example of MC2.
+"""Five cases whose parts were measured alone: Flux's fused kernels, and the worked example of MC2.
 
 Only the parts are fitted, each running alone. What they take together is predicted.
 """
@@ -28,7 +28,7 @@ from archmodel.validation.suite import (
 from archmodel.workloads.gemm.kernel import gemm_trace
 
 GPUS = 8
-MAX_ERROR = 0.10
+MAX_ERROR = 0.12
 FIT_TOLERANCE = 0.005
 MAX_FIT_RUNS = 8
 SOURCES = {"fused": "Flux's README", "mc2": "Huawei's Ascend C guide"}

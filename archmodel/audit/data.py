@@ -33,7 +33,7 @@ class DataAudit:
 
     @property
     def expected_bytes(self) -> int:
-        return sum(contents.size_bytes for part in self._plan.parts for contents in part.expected)
+        return sum(each.size_bytes for part in self._plan.parts for each in part.all_expected())
 
     def feed(self, events: NDArray[np.void]) -> None:
         flow.follow(np.ascontiguousarray(events, DATA), self._layout, self._cells, self._faults)
@@ -52,7 +52,7 @@ class DataAudit:
             if count:
                 yield cause, int(event["gpu"]), int(event["address"]), cause, int(count)
         for part in self._plan.parts:
-            for contents in part.expected:
+            for contents in part.all_expected():
                 for kind, wrong, cause in self._compare(part.rank, contents):
                     address = contents.address + int(wrong.argmax()) * self._layout.cell_bytes
                     yield kind, part.rank, address, cause, int(wrong.sum())

@@ -33,6 +33,9 @@ FAULTS = (
 STRAY, NOT_LOADED, UPDATED_AFTER_DMA, USED_EMPTY = range(len(FAULTS))
 
 BUFFER = np.dtype([(name, np.int64) for name in ("address", "end", "chunk_bytes", "first_cell")])
+LABEL = np.dtype(
+    [(name, np.int64) for name in ("part", "address", "end", "vector_bytes", "first_origin")]
+)
 ROLE = np.dtype(
     [
         (name, np.int64)
@@ -62,6 +65,8 @@ class CellMap(NamedTuple):
     buffers: NDArray[np.void]  # of BUFFER; `first_cell` is -1 unless watched
     roles: NDArray[np.void]  # of ROLE, for the accesses of one part after another
     first_role: NDArray[np.int64]  # [part]
+    labels: NDArray[np.void]  # of LABEL: vectors whose origins are those of tokens
+    label_origins: NDArray[np.int64]
 
 
 class Cells(NamedTuple):
@@ -149,8 +154,9 @@ def _store(
     if role["origin"] >= 0:
         row, within = divmod(offset, role["row_bytes"])
         moved = event["repeat"] * role["repeat_stride"] + row * role["row_stride"] + within
-        _join_origin(cell, _turned(role["origin"] + moved, turn, layout), cells)
         sender = event["sender"]
+        origin = _labelled(role["origin"] + moved, 0 if layout.mirrored else sender, layout)
+        _join_origin(cell, _turned(origin, turn, layout), cells)
         cells.counts[cell, sender] = min(int(cells.counts[cell, sender]) + 1, MAX_COUNT)
 
     sums, index = role["sums"], role["first_load"]
@@ -190,6 +196,15 @@ def _join_origin(cell: int, origin: int, cells: Cells) -> None:
         cells.flags[cell] |= MIXED
     cells.flags[cell] |= FILLED
     cells.origins[cell] = origin
+
+
+@register_jitable
+def _labelled(address: int, part: int, layout: CellMap) -> int:
+    for label in layout.labels:
+        if label["part"] == part and label["address"] <= address < label["end"]:
+            vector, within = divmod(address - label["address"], label["vector_bytes"])
+            return layout.label_origins[label["first_origin"] + vector] + within
+    return address
 
 
 @register_jitable

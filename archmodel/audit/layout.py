@@ -32,8 +32,20 @@ def lay_out(plan: Plan) -> tuple[flow.CellMap, int]:
         np.array(rows, flow.BUFFER),
         np.concatenate(roles),
         first_role,
+        *_labels(plan),
     )
     return layout, cell_count
+
+
+def _labels(plan: Plan) -> tuple[NDArray[np.void], NDArray[np.int64]]:
+    """The runs of vectors that kernels make for tokens, and the origins of all those vectors."""
+    made = [(index, each) for index, part in enumerate(plan.parts) for each in part.made_tokens]
+    rows, first = [], 0
+    for index, (address, vector_bytes, origins, _) in made:
+        rows.append((index, address, address + len(origins) * vector_bytes, vector_bytes, first))
+        first += len(origins)
+    joined = np.concatenate([np.zeros(0, np.int64), *(each.origins for _, each in made)])
+    return np.array(rows, flow.LABEL), joined
 
 
 def _number_cells(plan: Plan, cell_bytes: int) -> tuple[list[tuple[int, ...]], int]:
@@ -73,6 +85,7 @@ def _cell_bytes(plan: Plan, watched: list[NDArray[np.bool_]]) -> int:
             edges.append(int(np.gcd.reduce(part.accesses[name][inside])))
         for contents in (*part.initial, *part.expected):
             edges += [contents.address, contents.size_bytes]
+        edges += [each.vector_bytes for each in (*part.made_tokens, *part.expected_tokens)]
     return math.gcd(*edges)
 
 

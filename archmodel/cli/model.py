@@ -43,6 +43,17 @@ _TITLES = {"training": "A training step", "prompt": "A prompt", "decode": "A dec
     help="A reduce-scatter and an all-gather in place of each all-reduce.",
 )
 @click.option(
+    "--expert-parallel",
+    is_flag=True,
+    help="Divide the experts among the GPUs. Each has its own tokens, and all other weights.",
+)
+@click.option(
+    "--routing",
+    metavar="uniform|zipf:S|FILE.csv",
+    help="Which experts each token visits.  [default: uniform]",
+)
+@click.option("--seed", type=int, help="From which the routing is drawn.  [default: 0]")
+@click.option(
     "--dtype",
     type=click.Choice(["fp32", "fp16", "bf16", "fp8", "fp4"], case_sensitive=False),
     help="The weights' data type.  [default: by the model]",
@@ -84,6 +95,8 @@ def _show(result: Result) -> None:
     facts, given = result.provenance, result.provenance["options"]
     say(facts["model"])
     parallel = " with sequence parallelism" * given["sequence_parallel"]
+    if given["expert_parallel"]:
+        parallel = f" with expert parallelism and the routing {given['routing']}"
     say(
         f"in {given['dtype']}, {given['attention']} attention, "
         f"on {given['gpus']} x {facts['config']['name']}{parallel}"
@@ -96,6 +109,8 @@ def _show(result: Result) -> None:
             if "workload" in table
         }
         say(f"\n{_TITLES[workload]} of {_sizes(steps)}", "bold")
+        if "experts" in own:
+            _show_loads(own["experts"])
         _show_chains(own["chains"])
         _show_totals(own["summary"], own["shares"])
         if len(own.get("payoff", ())):
@@ -111,6 +126,18 @@ def _sizes(steps: list[dict[str, Any]]) -> str:
     batches, last = ", ".join(str(step["batch"]) for step in steps), steps[-1]
     size = f"{'up to ' * (len(steps) > 1)}{format_size(last['cache_bytes'])}"
     return f"{batches} sequences with {last['context']} cached tokens ({size} on each GPU)"
+
+
+def _show_loads(experts: pd.DataFrame) -> None:
+    """Of a range, those of its largest size."""
+    if "tokens" in experts:
+        experts = experts[experts["tokens"] == experts["tokens"].max()]
+    by_expert, by_gpu = experts["visits"], experts.groupby("gpu")["visits"].sum()
+    say(
+        "Each GPU has such a batch. The busiest expert has "
+        f"{by_expert.max() / by_expert.mean():.2f} times the mean load, and the busiest GPU "
+        f"{by_gpu.max() / by_gpu.mean():.2f} times."
+    )
 
 
 def _show_totals(summary: pd.DataFrame, shares: pd.DataFrame) -> None:

@@ -111,15 +111,16 @@ def read_rows(
     lines: Sequence[str],
     header: Header,
     is_spare: Callable[[str], object] = lambda cell: False,
+    limit: limits.Limit = limits.TABLE_LINES,
 ) -> list[Row]:
     """The rows under `header`. A cell with no heading is an error, unless it `is_spare`."""
     _check_header(path, lines, header)
-    limits.TABLE_LINES.check(len(lines) - 1 - header.line, path)
+    limit.check(len(lines) - 1 - header.line, path)
     body = ["" if _is_comment(line) else line for line in lines[header.line :]]
     records = [row for row in _split(body, header.separator, path, header.line) if any(row[1])]
     if not records:
         raise InputError(f"{path}, line {header.line}: the header has no rows under it")
-    mark = _decimal_mark([cell for _, cells in records for cell in cells], header.separator)
+    mark = _decimal_mark({cell for _, cells in records for cell in cells}, header.separator)
     rows = []
     for number, cells in records:
         place, named = f"{path}, line {number}", dict.fromkeys(header.columns, "")
@@ -182,7 +183,7 @@ def _readings(cell: str) -> dict[str, Decimal]:
     }
 
 
-def _decimal_mark(cells: Sequence[str], separator: str) -> str | None:
+def _decimal_mark(cells: Collection[str], separator: str) -> str | None:
     marks = {next(iter(found)) for cell in cells if len(found := _readings(cell)) == 1}
     if len(marks) == 1:
         return marks.pop()

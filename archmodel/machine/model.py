@@ -11,6 +11,7 @@ from archmodel.machine.collective import Collective
 from archmodel.machine.costs import Costs
 from archmodel.machine.dram import Dram
 from archmodel.machine.energy import Energy
+from archmodel.machine.experts import ExpertLibrary
 from archmodel.machine.host import Host
 from archmodel.machine.matmul import Matmul
 from archmodel.machine.network import Link, Nodes, Switch, Uneven
@@ -30,6 +31,7 @@ class Machine(SchemeSections):
     nodes: Nodes = Nodes()
     uneven: Uneven = Uneven()
     collective: Collective = Collective()
+    experts: ExpertLibrary = ExpertLibrary()
     blas: Blas = Blas()
     attention: AttentionLibrary = AttentionLibrary()
     matmul: Matmul = Matmul()

@@ -11,7 +11,7 @@ from archmodel.errors import InputError
 from archmodel.machine.model import Machine
 from archmodel.plan import tables
 from archmodel.plan.growing import GrowingTable, sort_rows
-from archmodel.plan.model import Buffer, Contents, GpuPlan, Plan, StageLabel
+from archmodel.plan.model import Buffer, Contents, GpuPlan, Plan, StageLabel, Tokens
 from archmodel.plan.tables import (
     LOCAL,
     NONE,
@@ -72,6 +72,8 @@ class GpuBuilder:
         self.rank = rank
         self.initial: list[Contents] = []
         self.expected: list[Contents] = []
+        self.made_tokens: list[Tokens] = []
+        self.expected_tokens: list[Tokens] = []
         self.last_call: Wait | None = None  # of the host thread
         self._tasks = GrowingTable(tables.TASK)
         self._steps = GrowingTable(tables.STEP)
@@ -175,10 +177,18 @@ class GpuBuilder:
         self._accesses.extend(accesses.ravel())
 
     def extend(
-        self, tasks: NDArray[np.void], steps: NDArray[np.void], accesses: NDArray[np.void]
+        self,
+        tasks: NDArray[np.void],
+        steps: NDArray[np.void],
+        accesses: NDArray[np.void],
+        waits: NDArray[np.void] | None = None,
     ) -> None:
-        """Add many tasks at once. `steps["task"]` and `accesses["step"]` count from 0."""
+        """Add many tasks at once. The tasks and steps that rows name count from 0."""
         steps, accesses = steps.copy(), accesses.copy()
+        if waits is not None:
+            waits = waits.copy()
+            waits["step"] += self._steps.count
+            self._waits.extend(waits)
         steps["task"] += self._tasks.count
         accesses["step"] += self._steps.count
         self._tasks.extend(tasks.copy())
@@ -210,6 +220,8 @@ class GpuBuilder:
             self._tiles.array(),
             tuple(self.initial),
             tuple(self.expected),
+            tuple(self.made_tokens),
+            tuple(self.expected_tokens),
         )
 
 

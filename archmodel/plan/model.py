@@ -1,5 +1,6 @@
 """A finished plan: the only thing that the engine runs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -36,6 +37,20 @@ class Contents(NamedTuple):
     reused: bool = False  # an earlier stage has computed with what they held before
 
 
+class Tokens(NamedTuple):
+    """Vectors of one size, end to end, that each stand for another token."""
+
+    address: int
+    vector_bytes: int
+    origins: NDArray[np.int64]  # [vector]
+    ranks: NDArray[np.int64]  # [vector, term]: who contributes to it; negative for nobody
+
+    def each(self) -> Iterator[Contents]:
+        for number, (origin, ranks) in enumerate(zip(self.origins, self.ranks, strict=True)):
+            address = self.address + number * self.vector_bytes
+            yield Contents(address, self.vector_bytes, tuple(ranks[ranks >= 0]), int(origin))
+
+
 class StageLabel(NamedTuple):
     kernel: str
     collective: str
@@ -54,6 +69,13 @@ class GpuPlan:
     tiles: NDArray[np.void]
     initial: tuple[Contents, ...]  # for the data audit
     expected: tuple[Contents, ...]
+    made_tokens: tuple[Tokens, ...] = ()  # what a kernel makes for these bytes has their origins
+    expected_tokens: tuple[Tokens, ...] = ()
+
+    def all_expected(self) -> Iterator[Contents]:
+        yield from self.expected
+        for tokens in self.expected_tokens:
+            yield from tokens.each()
 
 
 @dataclass(frozen=True, eq=False)

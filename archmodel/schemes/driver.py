@@ -6,12 +6,13 @@ from dataclasses import replace
 from archmodel.errors import InputError, NotApplicableError
 from archmodel.machine import Machine
 from archmodel.plan import Plan, PlanBuilder, StageLabel
-from archmodel.schemes import serial
+from archmodel.schemes import experts, serial
 from archmodel.schemes.draft import NotSymmetric
 from archmodel.schemes.job import Job, Waits
 from archmodel.schemes.kernels import launch_all, library_launches
 from archmodel.schemes.stages import Stage
-from archmodel.trace.model import NO_COLLECTIVE, Trace
+from archmodel.trace.model import EXCHANGES, NO_COLLECTIVE, Kernel, Trace
+from archmodel.workloads.experts.kernels import ExpertKernel
 
 Lower = Callable[[Job], Waits | Plan]
 
@@ -64,15 +65,20 @@ class Driver:
         for stage in self.stages:
             plan.begin_stage(StageLabel(stage.kernel.name, stage.kind))
             if stage.kind == NO_COLLECTIVE:
-                kernels = library_launches(plan, stage.kernel) if plan.gpus > 1 else [stage.kernel]
-                starts = zip(plan.parts, after, strict=True)
-                after = [launch_all(gpu, kernels, at, self.source) for gpu, at in starts]
+                after = self._launch(plan, stage.kernel, after)
                 continue
             ends = self._lower(lower, Job(self.trace, stage, plan, after, self.independent))
             if isinstance(ends, Plan):
                 return self._whole(ends)
             after = ends
         return replace(plan.build(), remarks=(*plan.remarks, *self._left_serial()))
+
+    def _launch(self, plan: PlanBuilder, kernel: Kernel, after: Waits) -> Waits:
+        starts = zip(plan.parts, after, strict=True)
+        if isinstance(kernel, ExpertKernel):
+            return [launch_all(gpu, [kernel.shares[gpu.rank]], at) for gpu, at in starts]
+        kernels = library_launches(plan, kernel) if plan.gpus > 1 else [kernel]
+        return [launch_all(gpu, kernels, at, self.source) for gpu, at in starts]
 
     def _lower(self, lower: Lower, job: Job) -> Waits | Plan:
         if job.stage.position not in self.refusals:
@@ -85,7 +91,7 @@ class Driver:
                     raise next(iter(self.refusals.values())) from None
                 if job.plan.size != before:
                     raise _StartAgain from None
-        return serial.scheme(job)
+        return experts.serial(job) if job.kind in EXCHANGES else serial.scheme(job)
 
     def _whole(self, plan: Plan) -> Plan:
         """A scheme may ignore the job's builder and make the plan itself."""

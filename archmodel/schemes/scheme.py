@@ -13,7 +13,9 @@ from archmodel.io.user_code import UserFunction, fresh_imports
 from archmodel.machine.keys import typed_value
 from archmodel.plan import Plan, Wait
 from archmodel.schemes.draft import NotSymmetric
+from archmodel.schemes.experts import refuse
 from archmodel.schemes.job import Job, Waits
+from archmodel.trace.model import EXCHANGES
 
 DEFAULT_ARBITER = "round-robin"
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
@@ -26,10 +28,11 @@ class Scheme:
     lower: Callable[..., Any]
     section: str = ""
     arbiter: str = DEFAULT_ARBITER
+    experts: Callable[[Job], Waits] = field(default=refuse, kw_only=True)  # its form for those
 
     def __call__(self, job: Job) -> Waits | Plan:
         job.plan.policy = self.arbiter
-        return self.lower(job)
+        return self.experts(job) if job.kind in EXCHANGES else self.lower(job)
 
     @property
     def identity(self) -> object:
@@ -46,6 +49,8 @@ class UserScheme(Scheme):
 
     def __call__(self, job: Job) -> Waits | Plan:
         job.plan.policy = self.arbiter
+        if job.kind in EXCHANGES:
+            return self.experts(job)
         try:
             ends = self.lower(job, **self.options)
         except (NotApplicableError, NotSymmetric, StallError):

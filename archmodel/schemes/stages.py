@@ -12,6 +12,7 @@ from archmodel.trace.model import (
     ALL_GATHER,
     ALL_REDUCE,
     COLLECTIVES,
+    DISPATCH,
     LOAD,
     NO_COLLECTIVE,
     REDUCE_SCATTER,
@@ -42,7 +43,7 @@ class Stage:
     @property
     def gathers(self) -> bool:
         """Whether the collective comes before the kernel."""
-        return self.kind == ALL_GATHER
+        return self.kind in (ALL_GATHER, DISPATCH)
 
     @property
     def reduces(self) -> bool:

@@ -25,6 +25,7 @@ REDUCE_SCATTER = "reduce-scatter"
 ALL_GATHER = "all-gather"  # it comes before its kernel, and the others after theirs
 ALL_TO_ALL = "all-to-all"
 NO_COLLECTIVE = "none"
+EXCHANGES = DISPATCH, COMBINE = "dispatch", "combine"  # around experts; no file holds these
 COLLECTIVES = (ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, ALL_TO_ALL, NO_COLLECTIVE)
 PAGE_BYTES = 2 << 20  # a GPU's large page: every matrix and buffer starts on one
 LOAD, STORE = 0, 1
@@ -92,6 +93,7 @@ class Kernel:
     # Arrays with a chunk for each GPU. An access to the first chunk is to the GPU's own.
     divided: tuple[Extent, ...] = ()
     pace: Pace = Pace()  # these two come from a model, and no file holds them  # noqa: RUF009
+    digest: str = ""  # of whatever else decides its run, such as a routing
 
     @property
     def workgroups(self) -> int:
@@ -144,6 +146,7 @@ class Trace:
                 *([kernel.collective] if kernel.collective else []),  # so old hashes stay
                 *kernel.divided,
                 *filter(None, kernel.pace),
+                *([kernel.digest] if kernel.digest else []),
             ]
             digest.update(json.dumps(head, sort_keys=True, default=int).encode())
             clusters = () if kernel.clusters is None else (kernel.clusters,)

@@ -1,6 +1,8 @@
 """A model's speed-up under each scheme, against the size of its step."""
 
+from collections.abc import Iterable
 from itertools import cycle
+from typing import Any
 
 import pandas as pd
 from matplotlib.ticker import NullLocator
@@ -12,6 +14,14 @@ _COLUMNS = {"scheme", "workload", "tokens", "speedup"}
 _COLOURS = ("#004488", "#BB5566", "#DDAA33", "#117733", "#88CCEE", "#AA4499", "#999933", "#777777")
 
 
+def looks_of(schemes: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """For each scheme, the keywords of its line."""
+    return {
+        scheme: {"color": colour, "marker": marker, "markersize": 4, "label": plain(str(scheme))}
+        for scheme, colour, marker in zip(schemes, cycle(_COLOURS), cycle("osD^vPX"))
+    }
+
+
 def payoff(scene: Scene) -> Figure | None:
     summary = scene.result.tables.get("summary", pd.DataFrame())
     if "payoff" not in scene.result.tables or not set(summary.columns) >= _COLUMNS:
@@ -20,16 +30,14 @@ def payoff(scene: Scene) -> Figure | None:
     summary = summary.assign(**numbers).dropna(subset=list(_COLUMNS)).query("tokens > 0")
     if summary.empty:
         return None
-    schemes = [name for name in summary["scheme"].unique() if name != SERIAL]
-    looks = dict(zip(schemes, zip(cycle(_COLOURS), cycle("osD^vPX"), strict=False), strict=False))
+    looks = looks_of(name for name in summary["scheme"].unique() if name != SERIAL)
     figure, lines = new_figure(2.8), {}
     workloads = summary.groupby("workload", sort=False)
     panels = figure.subplots(1, len(workloads), sharey=True, squeeze=False)[0]
     for axes, (workload, rows) in zip(panels, workloads, strict=True):
         axes.axhline(1, color=INK, linewidth=0.8)
-        for scheme, (colour, marker) in looks.items():
+        for scheme, look in looks.items():
             own = rows[rows["scheme"] == scheme]
-            look = {"color": colour, "marker": marker, "markersize": 4, "label": plain(str(scheme))}
             (lines[scheme],) = axes.plot(own["tokens"], own["speedup"], **look)
         axes.set(title=plain(str(workload)), xscale="log")
         axes.set_xlabel("sequences" if workload == "decode" else "tokens")

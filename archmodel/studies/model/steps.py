@@ -46,11 +46,12 @@ def steps_of(
     for name in names:
         if name == DECODE:
             cached = model.sequence if context is None else context
-            for count in _counts("batch", batch, model.batch):
+            for count in _counts("batch", batch, base.recorded_tokens or model.batch):
                 sized = replace(model, sequence=1, batch=count)
                 steps[Step(name, count)] = replace(base, model=sized, context=cached)
         else:
-            for count in _counts("tokens", tokens, (sequence or model.sequence) * model.batch):
+            default = base.recorded_tokens or (sequence or model.sequence) * model.batch
+            for count in _counts("tokens", tokens, default):
                 sized = _sized(model, count, sequence)
                 steps[Step(name, count)] = replace(base, model=sized, training=name == TRAINING)
     return steps

@@ -17,6 +17,7 @@ from archmodel.results.tables import REFERENCE_SCHEME as SERIAL
 from archmodel.schemes import default_schemes, select_schemes
 from archmodel.schemes.variants import Choices, take_options
 from archmodel.studies.keys import plug_in_digests
+from archmodel.studies.model.experts import expert_options, expert_tables, with_experts
 from archmodel.studies.model.runs import failures_of, requests_of, works_of
 from archmodel.studies.model.steps import DEFAULT_WORKLOADS, Counts, steps_of
 from archmodel.studies.model.tables import is_range, model_tables
@@ -44,6 +45,9 @@ def model(
     batch: Counts | None = None,
     context: int | None = None,
     sequence_parallel: bool = False,
+    expert_parallel: bool = False,
+    routing: PathLike | None = None,
+    seed: int | None = None,
     dtype: str | None = None,
     attention: str = "fused",
     workloads: str | Sequence[str] = DEFAULT_WORKLOADS,
@@ -62,6 +66,7 @@ def model(
     Tables: `summary`, `shares` (of the time, by kind of kernel), `kernels`, and `chains` (what
     was simulated, and how often it counts). If `tokens` or `batch` is a list, or a range like
     "128..4096", `payoff` says from where each scheme pays, and `plot` names a file to draw it in.
+    With `expert_parallel`, `experts` has each expert's load and `routing` each token's experts.
     """
     variants, overrides = take_options(select_schemes(schemes), overrides)
     machine = load_machine(config, overrides)
@@ -70,6 +75,7 @@ def model(
     check_choice("dtype", transformer.dtype, tuple(DTYPE_BITS))
     check_choice("attention", attention, ATTENTIONS)
     base = Pass(transformer, gpus, machine, False, attention == "fused", sequence_parallel)
+    base = with_experts(base, expert_parallel, routing, seed)
     steps = steps_of(
         base, workloads, tokens=tokens, sequence=sequence, batch=batch, context=context
     )
@@ -93,6 +99,7 @@ def model(
         **_sizes(next(iter(steps.values()))),
         "steps": [step._asdict() | _sizes(each) for step, each in steps.items()],
         "sequence_parallel": sequence_parallel,
+        **expert_options(base),
         "dtype": transformer.dtype,
         "attention": attention,
         "all_gpus": all_gpus,
@@ -108,7 +115,8 @@ def model(
         "plug_ins": plug_in_digests(machine, variants),
     }
     origin = provenance("model", machine, **facts)
-    result = Result(model_tables(chains, runs), origin, failures_of(requests, runs))
+    tables = model_tables(chains, runs) | expert_tables(chains)
+    result = Result(tables, origin, failures_of(requests, runs))
     if tuning:
         tuning.added_to(result)
     if plot:

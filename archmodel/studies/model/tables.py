@@ -10,7 +10,7 @@ import pandas as pd
 from archmodel.results.tables import REFERENCE_SCHEME as SERIAL
 from archmodel.results.tables import TRAFFIC_COLUMNS, Run
 from archmodel.studies.model.steps import Step
-from archmodel.trace.model import ALL_GATHER, NO_COLLECTIVE
+from archmodel.trace.model import ALL_GATHER, DISPATCH, NO_COLLECTIVE
 from archmodel.workloads.transformer.passes import Chain
 from archmodel.workloads.transformer.tape import PARTS
 
@@ -61,7 +61,7 @@ def _launches(chain: Chain, run: Run) -> Iterator[dict[str, Any]]:
         start_us, end_us = ends_us[first - 1] if first else 0, ends_us[end - 1]
         communicates = kernel.collective != NO_COLLECTIVE
         exposed_us = end_us - max(kernel_ends_us[end - 1], start_us) if communicates else 0
-        if kernel.collective == ALL_GATHER:
+        if kernel.collective in (ALL_GATHER, DISPATCH):
             launched_us = start_us + run.machine.compute.launch_ns / 1000
             exposed_us += max(kernel_starts_us[first] - launched_us, 0)
         yield {

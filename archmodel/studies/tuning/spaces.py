@@ -10,7 +10,7 @@ from archmodel.schemes.scheme import Scheme, UserScheme
 from archmodel.schemes.stages import stages_of
 from archmodel.studies.runner import Request
 from archmodel.trace.gemm import Gemm
-from archmodel.trace.model import NO_COLLECTIVE
+from archmodel.trace.model import EXCHANGES, NO_COLLECTIVE
 
 Settings = tuple[tuple[str, str], ...]  # keys and values, as typed in a scheme's brackets
 Knob = Sequence[Settings]  # its values; the first changes nothing
@@ -71,8 +71,11 @@ def _scheme_values(
     gpus = max(each.trace.gpus for each in requests)
     section = "" if isinstance(scheme, UserScheme) else scheme.section
     values: dict[str, Sequence[object]] = {}
+    kinds = {stage.kind for stage in stages}
     if section not in FIXED_ALGORITHM and all(isinstance(s.collective, str) for s in stages):
-        values["collective.algorithm"] = _algorithms(machine, {s.kind for s in stages}, gpus)
+        values["collective.algorithm"] = _algorithms(machine, kinds - set(EXCHANGES), gpus)
+    if kinds & set(EXCHANGES) and section in ("", "chunked", "fused"):
+        values["experts.units"] = (*UNITS[1:], 48, 64)
     values |= OWN_KNOBS.get(section, {})
     if "collective.channels" in values:  # the library can be held to fewer, but has no more
         most = for_gpus(machine.collective.channels, gpus)

@@ -248,6 +248,7 @@ class Experts(Block):
     groups: int = 1  # a token's experts lie in `active_groups` of so many equal groups
     active_groups: int = 1
     empty: int = 0  # further choices of the router, which pass a token on unchanged
+    holders: int = 1  # GPUs that the experts are divided among, each holding its own whole
 
     def visits(self, tokens: int) -> int:
         """To experts that have weights, if the router picks evenly."""
@@ -258,7 +259,7 @@ class Experts(Block):
         listed = [
             Projection("router", hidden, self.total + self.empty),
             Projection("expert down", hidden, self.latent_size),
-            *(each._replace(copies=self.total) for each in routed),
+            *(each._replace(copies=self.total // self.holders) for each in routed),
             Projection("expert up", self.latent_size, hidden),
             *(self.shared.projections(hidden, gpus) if self.shared else ()),
             Projection("shared gate", hidden, int(self.shared_gate)),

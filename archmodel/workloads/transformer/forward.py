@@ -88,8 +88,11 @@ class Forward:
         scores = tape.project(weights["router"], source)
         if experts.latent_size:
             routed = tape.project(weights["expert down"], source)
-        copies = tape.stream("dispatch", [routed], busy * ceil_div(visits, busy) * fc1.inputs)
-        results = self._mlp(experts.expert, fc1, fc2, copies)
+        if experts.holders > 1:  # they run in a chain of their own
+            results = tape.record([routed], tape.tensor(routed.numbers), None)
+        else:
+            copies = tape.stream("dispatch", [routed], busy * ceil_div(visits, busy) * fc1.inputs)
+            results = self._mlp(experts.expert, fc1, fc2, copies)
         terms = [results, scores]
         if experts.latent_size:
             narrow = tape.stream("latent combine", terms, routed.numbers, saved=[results])
@@ -99,7 +102,8 @@ class Forward:
             terms.append(self._mlp(shared, weights["shared fc1"], weights["shared fc2"], source))
         if experts.shared_gate:
             terms.append(tape.project(weights["shared gate"], source))
-        return tape.stream("combine", terms, source.numbers, saved=saved, reduce=True)
+        name = "expert sum" if experts.holders > 1 else "combine"
+        return tape.stream(name, terms, source.numbers, saved=saved, reduce=True)
 
     def _linear_attention(self, block: Block, weights: Weights, source: Tensor) -> Tensor:
         tape, output = self.tape, weights["linear op"]

@@ -83,6 +83,11 @@ class Pass:
         blocks = (block for layer in self._running_layers() for block in layer)
         return self.model.batch * sum(b.cached_bytes(self.gpus, tokens, item_bytes) for b in blocks)
 
+    @property
+    def recorded_tokens(self) -> int | None:
+        """How many a step has, if a recording fixes that."""
+        return None
+
     def _check(self) -> None:
         model = self.model
         model.check_split(self.gpus)

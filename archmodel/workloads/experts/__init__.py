@@ -1,0 +1,1 @@
+"""Expert parallelism: which GPU gets which token, and the kernels that each GPU runs."""

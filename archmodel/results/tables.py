@@ -45,13 +45,13 @@ def tables_of(runs: Mapping[str, Run]) -> dict[str, pd.DataFrame]:
     planned = all(run.plan for run in runs.values())
     builders = _DRAM_TABLES | (_PLAN_TABLES if planned else {})
     by_gpu = {name: _by_gpu(runs, columns_of) for name, columns_of in builders.items()}
-    audits = [
-        {"scheme": name, **run.audited, "violations": len(run.failures)}
-        for name, run in runs.items()
-        if run.audited
-    ]
+    audits = [{"scheme": name, **audit_row(run)} for name, run in runs.items() if run.audited]
     audit = {"audit": pd.DataFrame(audits)} if audits else {}
     return {"summary": summary, "bounds": pd.DataFrame(bounds), **by_gpu, **audit}
+
+
+def audit_row(run: Run) -> dict[str, Any]:
+    return {**(run.audited or {}), "violations": len(run.failures)}
 
 
 def _summary(run: Run) -> dict[str, Any]:

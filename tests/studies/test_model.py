@@ -76,6 +76,7 @@ def result(tiny_machine):
 
 def test_the_links_carry_every_all_reduce(result):
     assert not result.failures
+    assert result.audit["data_bytes"].sum() > 0
     ring_bytes = 2 * (GPUS - 1) * TOKENS * HIDDEN * 2 // GPUS
     for row in result.summary.itertuples():
         assert row.link_bytes == {"training": 4, "prompt": 2}[row.workload] * LAYERS * ring_bytes

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from archmodel.results.tables import REFERENCE_SCHEME as SERIAL
-from archmodel.results.tables import TRAFFIC_COLUMNS, Run
+from archmodel.results.tables import TRAFFIC_COLUMNS, Run, audit_row
 from archmodel.studies.model.steps import Step
 from archmodel.trace.model import ALL_GATHER, DISPATCH, NO_COLLECTIVE
 from archmodel.workloads.transformer.passes import Chain
@@ -42,6 +42,11 @@ def model_tables(
         "kernels": _kernels(launches),
         "chains": _chains(launches),
     }
+    if audited := {id(run): (job, run) for job, run in reversed([*runs.items()]) if run.audited}:
+        tables["audit"] = pd.DataFrame(
+            {"scheme": job.scheme, **job.step._asdict(), **audit_row(run)}
+            for job, run in reversed(audited.values())
+        )
     if is_range(chains):
         return tables | {"payoff": _payoff(tables["summary"])}
     return {name: table.drop(columns="tokens") for name, table in tables.items()}

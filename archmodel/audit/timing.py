@@ -13,7 +13,8 @@ from archmodel.plan.events import COMMAND, COMMAND_NAMES
 from archmodel.plan.outcome import Outcome
 
 ACT, PRE, RD, WR, UPD, REF, REFB = range(len(COMMAND_NAMES))
-SCOPES = ("bank", "group", "channel")
+SCOPES = ("bank", "group", "channel", "other stack ids", "partner channel")
+OTHER_STACKS, PARTNER = 3, 4
 POSTPONED_REFRESHES = 8  # the most that JEDEC allows
 NEVER = -(1 << 60)
 CLOSED = -1
@@ -42,6 +43,8 @@ CHANNEL = np.dtype(
 
 class _Device(NamedTuple):
     groups: int
+    groups_per_stack: int
+    shared_buses: bool
     banks_per_group: int
     rows: int
     columns: int
@@ -57,7 +60,7 @@ class _History(NamedTuple):
 
     channels: NDArray[np.void]  # of CHANNEL
     banks: NDArray[np.void]  # [bank] of BANK
-    last_cycle: NDArray[np.int64]  # [scope, bank or group or 0, command]
+    last_cycle: NDArray[np.int64]  # [scope, bank, group, stack id or 0, command]
     activate_cycles: NDArray[np.int64]  # [4], a ring
     counts: NDArray[np.int64]  # [command]
 
@@ -98,14 +101,17 @@ class TimingAudit:
             for fault, gap in enumerate(self._gaps, FIRST_GAP)
             for earlier in gap.earlier.split()
             for later in gap.later.split()
+            if gap.cycles
         )
         return _Device(
             dram.bank_groups,
+            dram.groups_per_stack_id,
+            dram.shared_buses,
             dram.banks_per_group,
             dram.rows,
             dram.row_bytes // dram.burst_bytes,
-            dram.timing.faw,
-            dram.timing.refi,
+            int(dram.timing.faw),
+            int(dram.timing.refi),
             {"all-bank": REF, "per-bank": REFB, "none": -1}[dram.refresh],
             np.array([rule[1:] for rule in rules], RULE),
             np.searchsorted([rule[0] for rule in rules], np.arange(len(COMMAND_NAMES) + 1)),
@@ -171,15 +177,24 @@ def _check(log: NDArray[np.void], device: _Device, history: _History, faults: _F
         gpu, at, kind, cycle = entry["gpu"], entry["channel"], entry["command"], entry["cycle"]
         group = 0 if kind == REF else entry["group"]
         bank = 0 if kind == REF else group * device.banks_per_group + entry["bank"]
-        places = (bank, group, 0)  # for each of SCOPES
+        stack = group // device.groups_per_stack
+        places = (bank, group, 0, stack, 0)  # for each of SCOPES
 
         for index in range(first_rule[kind], first_rule[kind + 1]):
             rule = rules[index]
             before = last_cycle[gpu, at, rule["scope"], places[rule["scope"]], rule["earlier"]]
-            if cycle < before + rule["cycles"]:
+            is_one_command = (
+                kind == rule["earlier"] == PRE and cycle == before and rule["scope"] != PARTNER
+            )  # a precharge-all, which `_use_channel` checks
+            if cycle < before + rule["cycles"] and not is_one_command:
                 _record(faults, rule["fault"], entry, before + rule["cycles"] - cycle)
-        for scope in range(len(places)):
+        for scope in range(OTHER_STACKS):
             last_cycle[gpu, at, scope, places[scope], kind] = cycle
+        for other in range((device.groups - 1) // device.groups_per_stack + 1):
+            if other != stack:
+                last_cycle[gpu, at, OTHER_STACKS, other, kind] = cycle
+        if device.shared_buses:
+            last_cycle[gpu, at ^ 1, PARTNER, 0, kind] = cycle
 
         if kind in (ACT, REFB):
             oldest = (counts[gpu, at, ACT] + counts[gpu, at, REFB]) % 4

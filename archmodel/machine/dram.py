@@ -1,63 +1,17 @@
 """The `[dram]` section: geometry, timing and the controller's queues."""
 
 from collections import defaultdict
-from typing import Annotated, Literal, NamedTuple, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from archmodel.machine.dram_timing import Timing, on_clock
 from archmodel.machine.section import Section, is_power_of_two
 
 MAX_BANKS = 64  # a channel's banks are the bits of one word
-_MAX_CYCLES = 30_000  # of one timing: sums of them must fit the scheduler's packed keys
 _MAX_REQUEST_BURSTS = 8
 _Masks = tuple[Annotated[int, Field(ge=0, lt=1 << 62)], ...]
-
-
-class Timing(Section):
-    """In DRAM clock cycles."""
-
-    cl: int = Field(14, ge=1, le=_MAX_CYCLES)
-    """Read to its first data."""
-    cwl: int = Field(2, ge=1, le=_MAX_CYCLES)
-    """Write to its first data."""
-    rcd_rd: int = Field(14, ge=1, le=_MAX_CYCLES)
-    """Activate to read."""
-    rcd_wr: int = Field(14, ge=1, le=_MAX_CYCLES)
-    """Activate to write or update."""
-    rp: int = Field(14, ge=1, le=_MAX_CYCLES)
-    """Precharge to activate or refresh."""
-    ras: int = Field(33, ge=1, le=_MAX_CYCLES)
-    """Activate to precharge."""
-    rtp: int = Field(4, ge=1, le=_MAX_CYCLES)
-    """Read to precharge."""
-    wr: int = Field(12, ge=1, le=_MAX_CYCLES)
-    """Last write data to precharge."""
-    ccd_s: int = Field(1, ge=1, le=_MAX_CYCLES)
-    """Column command to column command."""
-    ccd_l: int = Field(2, ge=1, le=_MAX_CYCLES)
-    """The same, within a bank group."""
-    ccd_wl: int = Field(4, ge=1, le=_MAX_CYCLES)
-    """Op-and-store to the next column command in its bank group."""
-    rrd_s: int = Field(4, ge=1, le=_MAX_CYCLES)
-    """Activate to activate."""
-    rrd_l: int = Field(4, ge=1, le=_MAX_CYCLES)
-    """The same, within a bank group."""
-    faw: int = Field(0, ge=0, le=_MAX_CYCLES)
-    """Window that holds at most four activates."""
-    wtr_s: int = Field(3, ge=0, le=_MAX_CYCLES)
-    """Last write data to read."""
-    wtr_l: int = Field(3, ge=0, le=_MAX_CYCLES)
-    """The same, within a bank group."""
-    turnaround: int = Field(2, ge=0, le=_MAX_CYCLES)
-    """Idle bus cycles from read data to write data."""
-    rfc: int = Field(260, ge=1, le=_MAX_CYCLES)
-    """All-bank refresh to activate."""
-    refi: int = Field(3900, ge=1, le=1 << 30)
-    """Interval between two refreshes of a bank, in either mode."""
-    rfc_pb: int = Field(160, ge=1, le=_MAX_CYCLES)
-    """Per-bank refresh to activate, in that bank."""
-    rrefd: int = Field(8, ge=1, le=_MAX_CYCLES)
-    """Per-bank refresh to activate or refresh, in another bank."""
 
 
 class AddressField(NamedTuple):
@@ -74,8 +28,13 @@ class Dram(Section):
     """Bytes that one column command moves."""
     burst_cycles: int = Field(1, ge=1, le=1024)
     """Cycles for which a burst holds the data bus."""
+    shared_buses: bool = False
+    """Whether channels 0 and 1, 2 and 3 and so on take turns on one row and one column command
+    bus, as pseudo-channels do."""
     bank_groups: int = Field(4, ge=1)
     """Bank groups in a channel, over all stack ids."""
+    groups_per_stack_id: int = Field(4, ge=1)
+    """So many neighbouring bank groups share a stack id: a set of dies in the stack."""
     banks_per_group: int = Field(4, ge=1)
     """Banks in a group."""
     rows: int = Field(32768, ge=1, le=1 << 30)
@@ -119,6 +78,10 @@ class Dram(Section):
         return self.bank_groups * self.banks_per_group
 
     @property
+    def stack_ids(self) -> int:
+        return -(-self.bank_groups // self.groups_per_stack_id)
+
+    @property
     def capacity_bytes(self) -> int:
         return self.channels * self.banks * self.rows * self.row_bytes
 
@@ -151,9 +114,17 @@ class Dram(Section):
             )
         return fields + [AddressField(name, sizes[name]) for name in reversed(names)]
 
+    @field_validator("timing", mode="before")
+    @classmethod
+    def _count_cycles(cls, timing: Any, info: ValidationInfo) -> Any:
+        if not isinstance(timing, Mapping | Timing):
+            return timing
+        clock_mhz = info.data.get("clock_mhz", 1000)  # absent if it is wrong itself
+        return {name: on_clock(name, value, clock_mhz) for name, value in dict(timing).items()}
+
     @model_validator(mode="after")
     def _check_geometry(self) -> Self:
-        for name in ("burst_bytes", "row_bytes", "bank_groups", "banks_per_group"):
+        for name in ("burst_bytes", "row_bytes", "groups_per_stack_id", "banks_per_group"):
             if not is_power_of_two(getattr(self, name)):
                 raise ValueError(f"{name} must be a power of two, not {getattr(self, name)}")
         if self.row_bytes < self.burst_bytes:
@@ -162,6 +133,18 @@ class Dram(Section):
             raise ValueError(f"{self.banks} banks in a channel; the limit is {MAX_BANKS}")
         if self.address_fields()[-1].name != "row" and not is_power_of_two(self.rows):
             raise ValueError("rows must be a power of two unless address_map starts with row")
+        if not is_power_of_two(self.bank_groups):
+            if self.bank_groups % self.groups_per_stack_id:
+                raise ValueError(
+                    "bank_groups must be a power of two or a multiple of groups_per_stack_id, "
+                    f"not {self.bank_groups}"
+                )
+            if self.address_hash == "xor":
+                raise ValueError("address_hash 'xor' needs a power of two of bank_groups")
+        if self.shared_buses and (self.channels % 2 or self.burst_cycles < 2):
+            raise ValueError(
+                "shared_buses needs an even number of channels, and burst_cycles of 2 or more"
+            )
         if self.write_low >= self.write_high:
             raise ValueError("write_low must be below write_high")
         return self
@@ -193,8 +176,8 @@ class Dram(Section):
     @model_validator(mode="after")
     def _check_refresh_leaves_time(self) -> Self:
         t = self.timing
-        close = max(t.ras, t.rtp, t.cwl + self.burst_cycles + t.wr) + t.rp
-        reopen = max(t.rcd_rd, t.rcd_wr, t.faw, t.rrd_l, t.rrd_s)
+        close = max(t.ras, t.rc - t.rp, t.rtp, t.cwl + self.burst_cycles + t.wr, t.ppd) + t.rp
+        reopen = max(t.rcd_rd, t.rcd_wr, t.faw, t.rrd_l, t.rrd_s, t.act)
         needed = {
             "none": 0,
             "all-bank": close + t.rfc + reopen,

@@ -8,7 +8,7 @@ from archmodel import limits
 from archmodel.errors import InputError, warn
 from archmodel.io.paths import PathLike
 from archmodel.io.text import read_text
-from archmodel.machine.dram import Timing
+from archmodel.machine.dram_timing import Timing
 from archmodel.machine.section import is_power_of_two
 
 # Our timing, DRAMsim3's key, and the value that DRAMsim3 takes when the key is absent or empty.

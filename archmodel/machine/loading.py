@@ -34,6 +34,10 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in shipped("configs").glob("*.toml"))
 
 
+def _memories() -> dict[str, Path]:
+    return {file.stem: file for file in (shipped("configs") / "memories").glob("*.toml")}
+
+
 def config_path(config: PathLike, folder: Path = Path(), others: Iterable[str] = ()) -> Path:
     """The file of a preset, or the file that `config` names, relative to `folder`.
 
@@ -46,6 +50,10 @@ def config_path(config: PathLike, folder: Path = Path(), others: Iterable[str] =
     is_file = os.path.lexists(path) and path.is_file()  # alone, the second fails on a long name
     if path.suffix or path.name != str(config) or is_file:
         return path
+    if name in _memories():
+        raise InputError(
+            f'{name} is a memory, not a machine; in a config file, write base = ["h100", "{name}"]'
+        )
     raise InputError(f"unknown preset {str(config)!r}{did_you_mean(name, [*presets, *others])}")
 
 
@@ -128,7 +136,7 @@ def _read(path: Path) -> Mapping[str, Any]:
 
 def _base_path(path: Path, base: object) -> Path:
     """A preset, a file, or a kind of memory."""
-    memories = {file.stem: file for file in (shipped("configs") / "memories").glob("*.toml")}
+    memories = _memories()
     if (name := str(base).strip().lower()) in memories and not (path.parent / str(base)).is_file():
         return memories[name]
     try:

@@ -11,9 +11,10 @@ from archmodel.validation import patterns
 from archmodel.validation.suite import Comparison, Context, Finding, Point, reference_table
 
 PEERS = "DRAMsim3 and Ramulator 2.1 (their mean)"
+RAMULATOR = "Ramulator 2.1"
 PIN_RATE = "pin rate"  # every burst follows the last without a gap
 DEVICE_TOLERANCE = 0.02  # beyond the peers, where timing and not scheduling is the limit
-LATENCY_TOLERANCE = 0.05
+LATENCY_TOLERANCE = REFRESH_TOLERANCE = 0.05
 SATURATED_GAP_CYCLES, SATURATED_TOLERANCE = 5, 0.10  # there the queues' sizes show
 IDLE_CYCLES = 500  # between two lone reads: long after the first, and before any refresh
 
@@ -25,6 +26,7 @@ def run(context: Context) -> Iterator[Finding]:
     unloaded = _unloaded()
     yield unloaded
     yield _latency_curve(context, unloaded.points[-1].reference)
+    yield from _hbm3(context)
 
 
 def channel(overrides: Mapping[str, Any] | None = None) -> Machine:
@@ -108,3 +110,24 @@ def _latency_curve(context: Context, conflict_cycles: float) -> Comparison:
         baseline="unloaded latency",
         x_label="random reads, % of the pin rate",
     )
+
+
+def _hbm3(context: Context) -> Iterator[Comparison]:
+    """Only reads have bands: with writes among them, the queues' arrangement is the limit."""
+    path = shipped("validation") / "dram" / "hbm3-channel.toml"
+    plain: list[Point] = []
+    refreshed: list[Point] = []
+    for row in context.track(_rows("hbm3-throughput"), "HBM3 patterns"):
+        machine = load_machine(path, {"dram.refresh": row.refresh})
+        requests = patterns.pattern(row.pattern, groups=machine.dram.bank_groups)
+        ours, reads_only = _measure(machine, requests)["cycles"], not requests["op"].any()
+        naive = len(requests) * machine.dram.burst_cycles
+        if row.refresh == "none":
+            theirs, tolerance, points = row.ramulator_cycles, DEVICE_TOLERANCE, plain
+        else:
+            theirs, tolerance, points = row.patched_ramulator_cycles, REFRESH_TOLERANCE, refreshed
+        band = _band((theirs, theirs), tolerance) if reads_only else None
+        points.append(Point(row.pattern, theirs, ours, naive, band))
+    yield Comparison("HBM3 without refresh", "cycles", RAMULATOR, plain, baseline=PIN_RATE)
+    source = f"{RAMULATOR}, patched to hold one bank"
+    yield Comparison("HBM3 with per-bank refresh", "cycles", source, refreshed, baseline=PIN_RATE)

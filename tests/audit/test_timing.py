@@ -8,11 +8,14 @@ from support.timings import TIMING
 
 from archmodel.audit.rules import gaps
 from archmodel.audit.timing import TimingAudit
-from archmodel.machine.dram import Dram, Timing
+from archmodel.machine.dram import Dram
+from archmodel.machine.dram_timing import Timing
 from archmodel.plan.events import COMMAND, COMMAND_NAMES
 
 OPEN = "0 ACT 0.0, 10 ACT 0.1, 20 ACT 1.0"
 ALL_BANK, PER_BANK = {"refresh": "all-bank"}, {"refresh": "per-bank"}
+STACKS = {"groups_per_stack_id": 2, "timing": Timing(**TIMING, ccd_r=4, rc=50, ppd=3, act=2)}
+SHARED = STACKS | {"shared_buses": True}
 
 # The rule, a log that ends on the earliest legal cycle (worked out by hand), and the machine.
 EARLIEST = [
@@ -22,6 +25,17 @@ EARLIEST = [
     ("tRAS", "0 ACT 0.0, 34 PRE 0.0", {}),
     ("tRP", "0 ACT 0.0, 100 PRE 0.0, 113 ACT 0.0", {}),
     ("tRP", "0 ACT 0.0, 100 PRE 0.0, 113 REFB 0.0", PER_BANK),
+    ("tRC", "0 ACT 0.0, 34 PRE 0.0, 50 ACT 0.0", STACKS),
+    ("tRC", "0 ACT 0.0, 34 PRE 0.0, 50 REFB 0.0", STACKS | PER_BANK),
+    ("tRC before a refresh", "0 ACT 1.0, 34 PRE 1.0, 50 REF", STACKS | ALL_BANK),
+    ("tPPD", f"{OPEN}, 100 PRE 0.0, 103 PRE 1.0", STACKS),
+    ("an activate's length", f"{OPEN}, 100 ACT 2.0, 102 PRE 0.0", STACKS),
+    ("tCCDR", "0 ACT 1.0, 10 ACT 2.0, 100 RD 1.0, 104 RD 2.0", STACKS),
+    ("tCCD_S", f"{OPEN}, 100 RD 0.0, 103 RD 1.0", STACKS),
+    ("tCCD_S", "0 ACT 1.0, 10 ACT 2.0, 100 WR 1.0, 103 WR 2.0", STACKS),
+    ("the shared row bus", "0 ACT 0.0, 10 ACT' 0.0, 100 PRE 0.0, 101 PRE' 0.0", SHARED),
+    ("an activate's length on the shared bus", "0 ACT' 0.0, 2 ACT 0.0", SHARED),
+    ("the shared column bus", "0 ACT 0.0, 10 ACT' 0.0, 100 RD 0.0, 101 WR' 0.0", SHARED),
     ("tRTP", f"{OPEN}, 100 RD 0.0, 107 PRE 0.0", {}),
     ("tWR", f"{OPEN}, 100 WR 0.0, 123 PRE 0.0", {}),
     ("tWR", f"{OPEN}, 100 UPD 0.0, 123 PRE 0.0", {}),
@@ -57,13 +71,14 @@ def device(**keys):
 
 
 def log_of(text):
-    """`CYCLE COMMAND [GROUP.BANK [ROW]]`, separated by commas."""
+    """`CYCLE COMMAND [GROUP.BANK [ROW]]`, separated by commas. A prime marks channel 1."""
     rows = []
     for line in text.split(","):
         cycle, name, *place = line.split()
         group, bank = map(int, place[0].split(".")) if place else (-1, -1)
         row = int(place[1]) if place[1:] else 0
-        rows.append((int(cycle), 0, 0, COMMAND_NAMES.index(name), group, bank, row, 0, 0))
+        channel, command = name.count("'"), COMMAND_NAMES.index(name.rstrip("'"))
+        rows.append((int(cycle), 0, channel, command, group, bank, row, 0, 0))
     return np.array(rows, COMMAND)
 
 
@@ -84,7 +99,7 @@ def test_one_cycle_early_breaks_that_rule_alone(rule, text, keys):
 
 
 def test_every_rule_has_such_a_case():
-    assert {gap.name for gap in gaps(device())} | {"tFAW"} == {case[0] for case in EARLIEST}
+    assert {gap.name for gap in gaps(device(**SHARED))} | {"tFAW"} == {case[0] for case in EARLIEST}
 
 
 @pytest.mark.parametrize(
@@ -122,7 +137,7 @@ def test_a_command_that_the_state_forbids_is_named(cause, text, keys):
     ],
 )
 def test_postponed_refresh_precharge_all_and_two_command_buses_are_legal(text):
-    assert audit_of(log_of(text), **ALL_BANK).violations() == []
+    assert audit_of(log_of(text), **ALL_BANK | STACKS).violations() == []
 
 
 def test_channels_do_not_constrain_each_other():

@@ -38,6 +38,7 @@ def random_machine(rng, **policies):
         "count_writes": rng.random() < 0.5,
     }
     dram = dram_keys(rng) | plain_map | {"channels": rng.choice([1, 2])} | policies
+    dram["shared_buses"] = dram["channels"] == 2 and dram["burst_cycles"] > 1
     return load_machine(overrides={"dram": dram, "arbiter": arbiter})
 
 
@@ -156,10 +157,12 @@ def test_a_users_scheduler_and_page_policy_act_as_in_the_twin(seed, tmp_path):
         f"def close_after(view):\n    return {cycles} + view.waiting_hits // 2\n"
     )
     machine = random_machine(rng, scheduler=str(path), page_policy=str(path), compiled=seed == 200)
-    odd_part = 0 if machine.dram.bank_groups > 1 else 1
+    groups = machine.dram.bank_groups
     assert_lines_pass_as_in_the_twin(
         rng,
         machine,
-        rank=lambda request, hits: 2 * (not hits) + request.bank[odd_part] % 2,
+        rank=lambda request, hits: (
+            2 * (not hits) + (request.bank[1] * groups + request.bank[0]) % 2
+        ),
         close_after=lambda hits: cycles + hits // 2,
     )

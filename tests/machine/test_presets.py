@@ -8,6 +8,7 @@ from archmodel.io.paths import shipped
 
 CONFIGS = shipped("configs")
 ORIGINS = (
+    "DRAMSys|"
     "assumed|fitted|from the|paper|V100|deviceQuery|gpu-benches|ml-engineering|ROCm|Ramulator|"
     "NCCL|RCCL|[nr]ccl-tests|tuner|NVLink|NVIDIA|Ayna|third-party notes"
     "|Accel-Sim|AMD's guide|tritonBLAS"

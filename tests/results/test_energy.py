@@ -45,6 +45,7 @@ def test_a_small_command_log_priced_by_hand(cli, memory):
     Path("one.toml").write_text(
         f'base = ["h200", "{memory}"]\n[dram]\nchannels = 1\nrefresh = "all-bank"\n'
         f"clock_mhz = {2000 / CURRENTS[memory][-2]}\naddress_hash = 'none'\n"
+        "timing.refi = 6240\n"
     )
     Path("a.trace").write_text("0x0 READ 0\n0x20 READ 0\n0x8000 READ 0\n0x40 WRITE 9000\n")
     result = archmodel.replay("a.trace", config="one.toml", commands="log.csv")

@@ -127,6 +127,24 @@ def test_python_gives_a_grid_in_its_own_forms(sweep, tmp_path):
         sweep({"arbiter.policy": [print]})
 
 
+@pytest.mark.parametrize(
+    ("key", "function", "answers"),
+    [
+        ("cache.policy", "bypass", ("False", "True")),
+        ("dram.scheduler", "rank", ("not view.row_hit", "view.row_hit")),
+        ("dram.page_policy", "close_after", ("-1", "0")),
+    ],
+)
+def test_an_edited_policy_is_run_anew(sweep, tmp_path, key, function, answers):
+    path, times_us = tmp_path / "mine.py", set()
+    plain = {"cache.compiled": False, "dram.compiled": False}
+    for answer in answers:
+        path.write_text(f"def {function}(view):\n    return {answer}\n")
+        result = sweep({key: [path]}, schemes="serial", gemm="128x128x64", overrides=plain)
+        times_us.add(result.summary["time_us"][0])
+    assert len(times_us) == len(answers)
+
+
 def test_a_policy_that_stalls_is_a_row_with_its_error(sweep, tmp_path):
     (tmp_path / "starve.py").write_text(NEVER_COMMUNICATE)
     grid = {"arbiter.policy": ["round-robin", str(tmp_path / "starve.py")]}

@@ -33,6 +33,7 @@ TIMING_RANGES = {
     **dict.fromkeys(("cl", "rcd_rd", "rcd_wr", "rp", "wr"), (1, 16)),
     **dict.fromkeys(("cwl", "rtp", "ccd_wl", "rrd_l", "wtr_l", "rrefd"), (1, 9)),
     **dict.fromkeys(("ccd_s", "ccd_l", "rrd_s", "wtr_s", "turnaround"), (1, 4)),
+    **{"rc": (0, 50), "ppd": (0, 5), "act": (1, 3), "ccd_r": (0, 7)},
     **{"ras": (1, 34), "faw": (0, 30), "rfc": (10, 60), "rfc_pb": (5, 40), "refi": (400, 900)},
 }
 
@@ -42,7 +43,8 @@ def dram_keys(rng):
     return {
         "channels": rng.choice([1, 2, 3, 5]),
         "burst_cycles": rng.choice([1, 2, 4]),
-        "bank_groups": rng.choice([1, 2, 4]),
+        "bank_groups": rng.choice([1, 2, 4, 6]),
+        "groups_per_stack_id": rng.choice([1, 2]),
         "banks_per_group": rng.choice([1, 2, 4]),
         "row_bytes": rng.choice([256, 1024]),
         "refresh": rng.choice(["none", "all-bank", "per-bank"]),

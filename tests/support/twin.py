@@ -55,6 +55,7 @@ class Twin:
         self.gaps = gaps(self.dram)
         groups, places = range(self.dram.bank_groups), range(self.dram.banks_per_group)
         self.banks = [(group, place) for place in places for group in groups]
+        self.partner = None  # the twin that shares its command buses
         self.cycle = 0
         self.log = []  # (cycle, command, group, bank, row, column)
 
@@ -91,9 +92,14 @@ class Twin:
 
     # Timing
 
-    @staticmethod
-    def scopes(bank):
-        return {"bank": bank, "group": bank[0], "channel": None}
+    def scopes(self, bank):
+        return {
+            "bank": bank,
+            "group": bank[0],
+            "channel": None,
+            "other stack ids": bank[0] // self.dram.groups_per_stack_id,
+            "partner channel": None,
+        }
 
     def may_issue(self, command, bank):
         window_cycle = self.activate_cycles[-4] + self.dram.timing.faw
@@ -110,8 +116,13 @@ class Twin:
 
     def issue(self, command, bank, row=-1, column=-1):
         self.log.append((self.cycle, command, *bank, row, column))
-        for scope, place in self.scopes(bank).items():
-            self.issued[command, scope, place] = self.cycle
+        places = self.scopes(bank)
+        for scope in ("bank", "group", "channel"):
+            self.issued[command, scope, places[scope]] = self.cycle
+        for stack in set(range(self.dram.stack_ids)) - {places["other stack ids"]}:
+            self.issued[command, "other stack ids", stack] = self.cycle
+        if self.partner:
+            self.partner.issued[command, "partner channel", None] = self.cycle
         if command in ("ACT", "REFB"):
             self.activate_cycles.append(self.cycle)
 
@@ -270,6 +281,9 @@ class Twin:
 
 def run_twins(twins):
     """Until the last data beat of any of them."""
+    if twins[0].dram.shared_buses:
+        for twin in twins:
+            twin.partner = twins[twin.channel ^ 1]
     while any(twin.busy or twins[0].cycle < twin.last_data_cycle for twin in twins):
         for twin in twins:
             twin.tick()

@@ -25,7 +25,10 @@ class AddressMap(Struct):
     group: Bits
     bank: Bits
     row: Bits
+    groups: int
     group_bits: int
+    spreads_first: bool  # their count is no power of two, and they lie below the channel
+    spreads_last: bool  # or above it
     banks: int
     rotates: bool
     xors: bool
@@ -50,6 +53,7 @@ def make_address_map(dram: Dram) -> AddressMap:
         capacity_bursts=min(dram.capacity_bytes // dram.burst_bytes, 1 << 62),
         channels=dram.channels,
         channel_bits=_bits(dram.channels) if dram.channels.bit_count() == 1 else -1,
+        groups=dram.bank_groups,
         group_bits=_bits(dram.bank_groups),
         banks=dram.banks,
         rotates=dram.address_hash == "rotate",
@@ -66,6 +70,9 @@ def make_address_map(dram: Dram) -> AddressMap:
         else:
             setattr(layout, name, Bits(shift=shift, mask=(1 << _bits(size)) - 1))
         shift += _bits(size)
+    if dram.bank_groups.bit_count() > 1:
+        layout.spreads_first = layout.group.shift < layout.below_channel_bits
+        layout.spreads_last = not layout.spreads_first
     _set_masks(layout, dram)
     return layout
 
@@ -104,6 +111,13 @@ def _bank_flips(layout: AddressMap, number: int) -> int:
 
 
 @inline
+def _spread_groups(layout: AddressMap, number: int) -> int:
+    """Give the group a field of whole bits."""
+    above = (number >> layout.group.shift) // layout.groups
+    return number + (above * (layout.group.mask + 1 - layout.groups) << layout.group.shift)
+
+
+@inline
 def _field(bits: Bits, number: int) -> int:
     return number >> bits.shift & bits.mask
 
@@ -115,16 +129,21 @@ def decode(layout: AddressMap, address: int, place: Place) -> int:
     if burst >= layout.capacity_bursts:
         burst %= layout.capacity_bursts
         layout.folded += 1
+    if layout.spreads_first:
+        burst = _spread_groups(layout, burst)
     low_bits = layout.below_channel_bits
     stripe = burst >> low_bits
     above = stripe >> layout.channel_bits if layout.channel_bits >= 0 else stripe // layout.channels
     channel = stripe - above * layout.channels
     number = above << low_bits | burst & ((1 << low_bits) - 1)
 
+    if layout.spreads_last:
+        number = _spread_groups(layout, number)
     row = _field(layout.row, number)
-    bank = _field(layout.bank, number) << layout.group_bits | _field(layout.group, number)
+    bank = _field(layout.bank, number) * layout.groups + _field(layout.group, number)
     if layout.rotates:
-        bank = (bank + scatter(row, layout.banks)) & (layout.banks - 1)
+        bank += scatter(row, layout.banks)
+        bank -= layout.banks if bank >= layout.banks else 0
         channel += scatter(above, layout.channels)
         channel -= layout.channels if channel >= layout.channels else 0
     elif layout.xors:

@@ -18,11 +18,17 @@ from archmodel.engine.dram.refresh import (
     start_refresh,
 )
 from archmodel.engine.dram.state import Channel, Controllers
-from archmodel.engine.jit import kernel
+from archmodel.engine.jit import inline, kernel
+
+
+@inline
+def _next_cycle(channel: Channel) -> int:
+    command_cycle = min(channel.column_cycle, channel.row_cycle)
+    return min(min(channel.refresh_cycle, channel.ask_cycle), command_cycle)
 
 
 @kernel
-def run_channel(dram: Controllers, channel: Channel, end_cycle: int, until_dry: bool) -> None:
+def _run_alone(dram: Controllers, channel: Channel, end_cycle: int, until_dry: bool) -> None:
     """Within a cycle: a refresh falls due, a column command, a row command, an admission.
 
     Stops early when a log is full, and with `until_dry` when the last input has been admitted.
@@ -36,8 +42,7 @@ def run_channel(dram: Controllers, channel: Channel, end_cycle: int, until_dry: 
                 pick_closing_command(dram, channel)
             if channel.refreshing_banks:
                 pick_refresh_command(dram, channel)
-        command_cycle = min(channel.column_cycle, channel.row_cycle)
-        cycle = min(min(channel.refresh_cycle, channel.ask_cycle), command_cycle)
+        cycle = _next_cycle(channel)
         if cycle >= end_cycle or dram.logs.full or (until_dry and not channel.inputs[0].head):
             break
         channel.cycle = cycle
@@ -62,3 +67,25 @@ def run_channel(dram: Controllers, channel: Channel, end_cycle: int, until_dry: 
             admit(dram, channel)
     busy = channel.queued[READS] + channel.queued[WRITES] > 0
     dram.due_cycle[channel.number] = cycle if busy else channel.ask_cycle
+
+
+@kernel
+def _run_pair(dram: Controllers, number: int, end_cycle: int, until_dry: bool) -> None:
+    """Two channels on the same command buses go in step, the even one first within a cycle."""
+    even, odd = dram.channels[number & ~1], dram.channels[number | 1]
+    while True:
+        _run_alone(dram, even, 0, False)  # only picks its next commands
+        _run_alone(dram, odd, 0, False)
+        cycle = min(_next_cycle(even), _next_cycle(odd))
+        is_dry = not even.inputs[0].head or not odd.inputs[0].head
+        if cycle >= end_cycle or dram.logs.full or (until_dry and is_dry):
+            break
+        _run_alone(dram, dram.channels[even.number + (_next_cycle(even) > cycle)], cycle + 1, False)
+
+
+@inline
+def run_channel(dram: Controllers, channel: Channel, end_cycle: int, until_dry: bool) -> None:
+    if dram.shared_buses:
+        _run_pair(dram, channel.number, end_cycle, until_dry)
+    else:
+        _run_alone(dram, channel, end_cycle, until_dry)

@@ -11,6 +11,7 @@ from archmodel.engine.jit import (
     kernel,
     lowest_bit,
     raise_all,
+    without_lowest_bit,
 )
 from archmodel.plan.tables import NONE, Op
 
@@ -38,8 +39,8 @@ def _log(dram: Controllers, channel: Channel, number: int, command: int) -> None
     event.gpu = dram.gpu
     event.channel = channel.number
     event.command = command
-    event.group = NONE if command == Command.REF else number & dram.group_mask
-    event.bank = NONE if command == Command.REF else number >> dram.layout.group_bits
+    event.group = NONE if command == Command.REF else dram.group_of[number]
+    event.bank = NONE if command == Command.REF else number // dram.layout.groups
     event.row = NONE if command == Command.PRE else bank.open_row
     event.column = event.address = NONE
     if Command.RD <= command <= Command.UPD:
@@ -49,13 +50,32 @@ def _log(dram: Controllers, channel: Channel, number: int, command: int) -> None
         event.address = request.address + (burst << dram.layout.burst_shift)
 
 
+@kernel
+def _hold_partner(dram: Controllers, channel: Channel, command: int) -> None:
+    partner = dram.channels[channel.number ^ 1]
+    partner.cycle = max(partner.cycle, channel.cycle)
+    if partner.cycle - partner.origin_cycle > ORIGIN_REACH_CYCLES:
+        move_origin(partner)
+    raise_all(partner.ready, channel.cycle - partner.origin_cycle, dram.gaps[command].partner)
+    is_column = Command.RD <= command <= Command.UPD
+    partner.column_stale |= is_column
+    partner.row_stale |= not is_column
+
+
 @inline
 def issue(dram: Controllers, channel: Channel, number: int, command: int) -> None:
     """Apply the command's timing rules."""
     gaps, now = dram.gaps[command], channel.cycle - channel.origin_cycle
     raise_all(channel.banks[number].ready, now, gaps.bank)
-    raise_all(channel.groups[number & dram.group_mask].ready, now, gaps.group)
+    raise_all(channel.groups[dram.group_of[number]].ready, now, gaps.group)
     raise_all(channel.ready, now, gaps.channel)
+    if gaps.reaches_other_stacks:
+        groups = dram.other_stacks[dram.group_of[number]]
+        while groups:
+            raise_all(channel.groups[lowest_bit(groups)].ready, now, gaps.other_stacks)
+            groups = without_lowest_bit(groups)
+    if dram.shared_buses:
+        _hold_partner(dram, channel, command)
     if len(dram.logs.commands):
         _log(dram, channel, number, command)
 

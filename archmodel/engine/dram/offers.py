@@ -29,7 +29,7 @@ def command_of(key: int) -> int:
 @inline
 def delay_cycles(dram: Controllers, channel: Channel, number: int, command: int) -> int:
     """How long this bank must still wait for this command."""
-    shared = max(channel.groups[number & dram.group_mask].ready[command], channel.ready[command])
+    shared = max(channel.groups[dram.group_of[number]].ready[command], channel.ready[command])
     ready = max(channel.banks[number].ready[command], shared)
     return max(ready - (channel.cycle - channel.origin_cycle), 0)
 
@@ -41,7 +41,7 @@ def pick_column_command(dram: Controllers, channel: Channel) -> None:
     floor = max(channel.ready[command], now)
     while banks:
         number = lowest_bit(banks)
-        bank, group = channel.banks[number], channel.groups[number & dram.group_mask]
+        bank, group = channel.banks[number], channel.groups[dram.group_of[number]]
         later = max(bank.ready[command], group.ready[command]) - floor
         best = min(best, max(later, 0) << _DELAY_SHIFT | bank.key)
         banks = without_lowest_bit(banks)

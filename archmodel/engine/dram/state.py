@@ -17,6 +17,7 @@ from archmodel.engine.dram.policies import (
 )
 from archmodel.engine.dram.timing import ByCommand, Gaps, make_gaps
 from archmodel.engine.jit import I32, U8, Arena, Rows, Struct
+from archmodel.machine.dram import MAX_BANKS, Dram
 from archmodel.machine.model import Machine
 
 CLOSED = -1
@@ -144,7 +145,9 @@ class Controllers(Struct):
     gpu: int
     bursts_by_source: Rows[int]  # [source * OPS + op]
 
-    group_mask: int
+    group_of: Annotated[Rows[U8], MAX_BANKS]  # by the bank's number
+    other_stacks: Rows[int]  # by group: the groups of the other stack ids, one bit each
+    shared_buses: bool
     admit_limit: int  # the most bursts queued that leave room for any request
     write_high: int
     write_low: int
@@ -161,6 +164,14 @@ class Controllers(Struct):
     paging: Paging
     request_views: Rows[RequestView]  # by channel
     pages: Rows[Page]  # [channel * banks + bank]
+
+
+def _other_stacks(dram: Dram) -> list[int]:
+    if dram.stack_ids == 1:
+        return []
+    stacks = [group // dram.groups_per_stack_id for group in range(dram.bank_groups)]
+    masks = [sum(1 << g for g, other in enumerate(stacks) if other != own) for own in stacks]
+    return [mask - (mask >> 63 << 64) for mask in masks]  # as signed words
 
 
 def make_controllers(
@@ -180,7 +191,8 @@ def make_controllers(
         arbiter=make_arbiter(machine),
         logs=logs,
         bursts_by_source=arena.rows(int, sources * OPS),
-        group_mask=dram.bank_groups - 1,
+        other_stacks=arena.holding(int, _other_stacks(dram)),
+        shared_buses=dram.shared_buses,
         admit_limit=dram.queue_entries - request_bursts,
         write_high=dram.write_high,
         write_low=dram.write_low,
@@ -192,6 +204,8 @@ def make_controllers(
         read_cycles=timing.cl + dram.burst_cycles,
         write_cycles=timing.cwl + dram.burst_cycles,
     )
+    for number in range(dram.banks):
+        controllers.group_of[number] = number % dram.bank_groups
     banks = arena.rows(Bank, dram.channels * dram.banks)
     banks.array["open_row"] = CLOSED
     groups = arena.rows(BankGroup, dram.channels * dram.bank_groups)

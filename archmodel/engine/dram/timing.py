@@ -25,7 +25,7 @@ ByCommand = Annotated[Rows[I32], 8]  # one vector register of the host
 class Rule(NamedTuple):
     earlier: list[Command]
     later: list[Command]
-    scope: str  # bank, group or channel
+    scope: str  # a field of Gaps
     cycles: int
 
 
@@ -35,6 +35,9 @@ class Gaps(Struct):
     bank: ByCommand
     group: ByCommand
     channel: ByCommand
+    other_stacks: ByCommand  # of this channel
+    partner: ByCommand  # the channel that shares its command buses
+    reaches_other_stacks: bool
 
 
 def rules(dram: Dram) -> list[Rule]:
@@ -45,12 +48,20 @@ def rules(dram: Dram) -> list[Rule]:
     written = t.cwl + burst
     return [
         Rule(row, row, "channel", 1),
+        Rule(act, row, "channel", t.act),
+        Rule(row, row, "partner", 1),
+        Rule(act, row, "partner", t.act),
+        Rule(column, column, "partner", 1),
         Rule(column, column, "channel", max(t.ccd_s, burst)),
         Rule(column, column, "group", t.ccd_l),
+        Rule(rd, rd, "other_stacks", t.ccd_r),
         Rule(upd, column, "group", t.ccd_wl),  # the adder holds the group's data path
         Rule(act, rd, "bank", t.rcd_rd),
         Rule(act, stores, "bank", t.rcd_wr),
         Rule(act, pre, "bank", t.ras),
+        Rule(act, act + refb, "bank", t.rc),
+        Rule(act, ref, "channel", t.rc),
+        Rule(pre, pre, "channel", t.ppd),
         Rule(act + refb, act + refb, "channel", t.rrd_s),
         Rule(act + refb, act + refb, "group", t.rrd_l),
         Rule(pre, act + refb, "bank", t.rp),
@@ -74,4 +85,8 @@ def make_gaps(arena: Arena, dram: Dram) -> Rows[Gaps]:
             gaps = getattr(table[earlier], rule.scope)
             for later in rule.later:
                 gaps[later] = max(gaps[later], rule.cycles)
+    for after in (table[command] for command in Command):
+        after.reaches_other_stacks = dram.stack_ids > 1 and any(
+            after.other_stacks[later] > after.channel[later] for later in Command
+        )
     return table

@@ -18,7 +18,12 @@ class Limit(NamedTuple):
 GPUS = Limit("GPUs", 256)
 CONFIG_BYTES = Limit("bytes in a config or study file, decompressed", 1 << 20)
 RESULT_BYTES = Limit("bytes in a saved result, decompressed", 4 << 30)
-RUN_LINES = Limit("cache lines loaded and stored in one run, over all simulated GPUs", 10**12)
+RUN_LINES = Limit(
+    "cache lines loaded and stored in one run, or its steps, over all simulated GPUs", 10**12
+)
+RUN_CYCLES = Limit("cycles of simulated time that one run's work and delays need", 1 << 44)
+RUN_WORKGROUPS = Limit("workgroups beside collectives in one run, over all simulated GPUs", 1 << 21)
+COLLECTIVE_BYTES = Limit("bytes in the buffer of one collective", 512 << 30)
 REQUEST_BYTES = Limit("bytes in one request of a trace", 1 << 16)
 REQUEST_CYCLES = Limit("cycles before a request of a trace", 1 << 44)
 MATMUL_OPERATIONS = Limit("local products in a sliced matmul (larger tiles make fewer)", 100_000)

@@ -19,9 +19,7 @@ from archmodel.cli.progress import progress_bar
 @click.option(
     "--export-format",
     type=click.Choice(["dramsim3", "ramulator", "ramulator2"], case_sensitive=False),
-    default="dramsim3",
-    show_default=True,
-    help="The simulator that is to read it.",
+    help="The simulator that is to read it.  [default: dramsim3]",
 )
 @options.timeline
 @options.jobs

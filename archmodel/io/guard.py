@@ -14,6 +14,7 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 from archmodel.errors import InputError
+from archmodel.io.keywords import check_keywords
 from archmodel.io.paths import PathLike
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -61,12 +62,14 @@ def unguarded() -> Iterator[None]:
 def guarded(*outputs: str) -> Callable[[Function], Function]:
     """Guard a public function. `outputs` are its parameters that name a file to write.
 
-    A result that it returns remembers the inputs, so that `save` spares them too.
+    A result that it returns remembers the inputs, so that `save` spares them too. A keyword that
+    it does not know is refused.
     """
 
     def decorate(function: Function) -> Function:
         @wraps(function)
         def call(*arguments: Any, **keywords: Any) -> Any:
+            check_keywords(function, keywords)
             named = dict(zip(inspect.signature(function).parameters, arguments, strict=False))
             with guarding() as inputs:
                 for role in (*outputs, *_LOGS):

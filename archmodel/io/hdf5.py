@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from archmodel.errors import InputError, check_version, place
+from archmodel.errors import InputError, check_version, did_you_mean, place, warn
 from archmodel.io import guard
 from archmodel.io.output import atomic_output
 from archmodel.io.paths import PathLike
@@ -118,6 +118,29 @@ def member(group: h5py.Group, name: str, kind: type) -> Any:
     if kind is h5py.Dataset:
         _check_dataset(name, found)
     return found
+
+
+def check_names(what: str, found: Iterable[str], known: Sequence[str]) -> None:
+    for name in found:
+        if name not in known:
+            raise InputError(f"unknown {what} {name!r}; expected {', '.join(known)}")
+
+
+def check_root(file: h5py.File, attributes: Sequence[str], members: Sequence[str]) -> None:
+    """A user may keep things of their own here, but a near miss of one of ours is an error."""
+    known = ["format", "version", *attributes]
+    absent = [name for name in attributes if name not in file.attrs]
+    for name in file.attrs:
+        hint = did_you_mean(name, absent)
+        if name not in known and "did you mean" in hint:
+            raise InputError(f"unknown attribute {name!r}{hint}")
+    warn_of_unread(file, known, [name for name in file if name not in members])
+
+
+def warn_of_unread(node: h5py.HLObject, known: Sequence[str], members: Sequence[str] = ()) -> None:
+    if unread := [*(name for name in node.attrs if name not in known), *members]:
+        names = ", ".join(repr(name[:40]) for name in unread[:8])
+        warn(f"{node.file.filename}: unknown and not read, in {node.name}: {names}")
 
 
 def _check_dataset(name: str, dataset: h5py.Dataset) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from archmodel.errors import InputError
+from archmodel.machine import usage
 from archmodel.machine.section import Section, Size, is_power_of_two
 
 MAX_SECTORS_PER_LINE = 8
@@ -18,11 +19,11 @@ class Compute(Section):
     """Clock of the compute units and the cache."""
     fp16_flops_per_cycle: float = Field(1024, ge=1)
     """Matrix rate of one unit, for fp16 and bf16."""
-    fp32_rate: float = Field(0.5, gt=0)
+    fp32_rate: float = Field(0.5, ge=1e-6)
     """Matrix rate for fp32, as a multiple of the fp16 rate."""
-    fp8_rate: float = Field(1, gt=0)
+    fp8_rate: float = Field(1, ge=1e-6)
     """Matrix rate for fp8, as a multiple of the fp16 rate."""
-    fp4_rate: float | None = Field(None, gt=0)
+    fp4_rate: float | None = Field(None, ge=1e-6)
     """Matrix rate for fp4, as a multiple of the fp16 rate; not set if the machine has no fp4."""
     vector_ops_per_cycle: float | None = Field(None, ge=0.01)
     """Vector rate of one unit: its fp32 lanes. A unit does vector and matrix work by turns. If not
@@ -62,6 +63,7 @@ class Compute(Section):
 
     def rate(self, dtype: str) -> float:
         """The matrix rate for a data type, as a multiple of the fp16 rate."""
+        usage.note(dtype)
         rate = {"fp32": self.fp32_rate, "fp8": self.fp8_rate, "fp4": self.fp4_rate}.get(dtype, 1)
         if rate is None:
             raise InputError(
@@ -73,6 +75,7 @@ class Compute(Section):
     @property
     def flops_per_vector_op(self) -> float:
         """The fp16 matrix work that takes as long as one vector operation."""
+        usage.note("vector")
         matrix_rate = self.fp16_flops_per_cycle * self.matrix_clock_mhz
         return matrix_rate / ((self.vector_ops_per_cycle or math.inf) * self.clock_mhz)
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from archmodel.machine.section import Section, Size
-from archmodel.units import parse_size
+from archmodel.machine import usage
+from archmodel.machine.section import Section, Size, SizeOrZero
 
 
 def _as_rows(value: Any) -> Any:
@@ -20,10 +20,9 @@ def _check_rows(rows: tuple[tuple[int, int], ...]) -> tuple[tuple[int, int], ...
 
 
 _Count = Annotated[int, Field(ge=1)]
-_Bytes = Annotated[int, BeforeValidator(parse_size)]
 _ONE_OR_ROWS = BeforeValidator(_as_rows), AfterValidator(_check_rows)
 CountByGpus = Annotated[tuple[tuple[_Count, _Count], ...], *_ONE_OR_ROWS]
-SizeByGpus = Annotated[tuple[tuple[_Count, _Bytes], ...], *_ONE_OR_ROWS]
+SizeByGpus = Annotated[tuple[tuple[_Count, SizeOrZero], ...], *_ONE_OR_ROWS]
 
 
 def for_gpus(rows: tuple[tuple[int, int], ...], gpus: int) -> int:
@@ -75,4 +74,5 @@ class Collective(Section):
         return "LL128" if size_bytes <= for_gpus(self.ll128_up_to, gpus) else "Simple"
 
     def costs(self, protocol: str) -> ProtocolCosts:
+        usage.note(protocol)
         return getattr(self, protocol.lower())

@@ -16,6 +16,7 @@ from archmodel import limits
 from archmodel.errors import InputError, check_version, did_you_mean, place
 from archmodel.io.paths import PathLike, plain_suffix, shipped
 from archmodel.io.text import read_text
+from archmodel.machine import usage
 from archmodel.machine.costs import FITTED, Costs, after_changes
 from archmodel.machine.keys import POLICY_KEYS, config_keys, field_of, flatten, nested, normalise
 from archmodel.machine.model import Machine
@@ -76,6 +77,7 @@ def load_machine(
     else:
         path = config_path(config)
         settings = list(_file_settings(path, ()))
+        _note_users_own(settings)
         if not any(setting.key == "name" and setting.origin == path for setting in settings):
             settings.append(Setting("name", path.stem, path))
     stated = len(settings)
@@ -106,6 +108,19 @@ def _with_inherited_costs(machine: Machine, layers: list[list[Setting]]) -> Mach
                 later = {k for k in later if attrgetter(k)(fitted) != attrgetter(k)(machine)}
             origins[group] = after_changes(origin, group, later)
     return machine.model_copy(update={"costs": Costs(**origins)})
+
+
+def is_in_a_preset(key: str, value: Any) -> bool:
+    """Whether a preset's file says the same, as a user's copy of it would."""
+    stated = (each for name in preset_names() for each in _file_settings(config_path(name), ()))
+    return any((each.key, each.value) == (key, value) for each in stated)
+
+
+def _note_users_own(settings: Iterable[Setting]) -> None:
+    if used := usage.current():
+        for key, value, path in settings:
+            if path and plain_suffix(path) != ".ini" and shipped("configs") not in path.parents:
+                used.from_files[key] = value, path
 
 
 def _file_settings(path: Path, heirs: tuple[Path, ...]) -> Iterator[Setting]:

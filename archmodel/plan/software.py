@@ -5,6 +5,7 @@ Every scheme takes these from here, so that all pay the same for the same thing.
 
 from collections.abc import Sequence
 
+from archmodel.machine import usage
 from archmodel.plan.builder import GpuBuilder, PlanBuilder
 from archmodel.plan.tables import UnitKind, Wait
 
@@ -38,6 +39,7 @@ def copy_started(gpu: GpuBuilder, *after: Wait | None) -> Wait:
 
 def signalled(gpu: GpuBuilder, copied: Wait) -> Wait:
     """The moment at which other work knows that a queued copy has landed."""
+    usage.note("signals")
     signal_ns = gpu.plan.machine.host.signal_ns
     return gpu.host(copied, delay_ns=signal_ns, phase="signal") if signal_ns else copied
 
@@ -53,6 +55,7 @@ def barrier(
 ) -> Sequence[Wait | None]:
     """The barrier that guards buffers which peers read or write: a kernel of its own, or a part
     of one that runs anyway. A machine that states no `host.barrier_ns` leaves these out."""
+    usage.note("barriers")
     barrier_ns = plan.machine.host.barrier_ns
     if barrier_ns is None:
         return after

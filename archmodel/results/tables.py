@@ -1,6 +1,6 @@
 """From what the engine has counted to tidy tables. The manual describes every column."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -45,9 +45,18 @@ def tables_of(runs: Mapping[str, Run]) -> dict[str, pd.DataFrame]:
     planned = all(run.plan for run in runs.values())
     builders = _DRAM_TABLES | (_PLAN_TABLES if planned else {})
     by_gpu = {name: _by_gpu(runs, columns_of) for name, columns_of in builders.items()}
-    audits = [{"scheme": name, **audit_row(run)} for name, run in runs.items() if run.audited]
-    audit = {"audit": pd.DataFrame(audits)} if audits else {}
+    audit = audit_tables(runs.items())
     return {"summary": summary, "bounds": pd.DataFrame(bounds), **by_gpu, **audit}
+
+
+def audit_tables(runs: Iterable[tuple[str, Run]]) -> dict[str, pd.DataFrame]:
+    """The table `audit`, if there was one. A scheme may have many runs, and each counts once."""
+    rows = {
+        (name, id(run)): {"scheme": name, **audit_row(run)} for name, run in runs if run.audited
+    }
+    if not rows:
+        return {}
+    return {"audit": pd.DataFrame(rows.values()).groupby("scheme", sort=False).sum().reset_index()}
 
 
 def audit_row(run: Run) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from archmodel import limits
 from archmodel.errors import InputError, NotApplicableError
 from archmodel.machine import Machine
 from archmodel.plan import Plan, PlanBuilder, StageLabel
@@ -56,6 +57,8 @@ class Driver:
 
     def _builder(self) -> PlanBuilder:
         plan = PlanBuilder(self.machine, self.trace.gpus, symmetric=self.symmetric)
+        workgroups = sum(s.kernel.workgroups for s in self.stages if s.kind != NO_COLLECTIVE)
+        limits.RUN_WORKGROUPS.check(workgroups * len(plan.parts), self.trace.name)
         plan.reserve(self.trace.end_address)
         return plan
 

@@ -10,7 +10,9 @@ from typing import Any
 from archmodel.errors import InputError, NotApplicableError, StallError, did_you_mean
 from archmodel.io.scripts import describe_error, run_script
 from archmodel.io.user_code import UserFunction, fresh_imports
+from archmodel.machine import usage
 from archmodel.machine.keys import typed_value
+from archmodel.machine.schemes import SchemeSections
 from archmodel.plan import Plan, Wait
 from archmodel.schemes.draft import NotSymmetric
 from archmodel.schemes.experts import refuse
@@ -32,6 +34,7 @@ class Scheme:
 
     def __call__(self, job: Job) -> Waits | Plan:
         job.plan.policy = self.arbiter
+        usage.note(self.section)
         return self.experts(job) if job.kind in EXCHANGES else self.lower(job)
 
     @property
@@ -51,6 +54,7 @@ class UserScheme(Scheme):
         job.plan.policy = self.arbiter
         if job.kind in EXCHANGES:
             return self.experts(job)
+        usage.note(*SchemeSections.model_fields)  # it may call any of ours
         try:
             ends = self.lower(job, **self.options)
         except (NotApplicableError, NotSymmetric, StallError):

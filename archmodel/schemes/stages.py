@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from archmodel import limits
 from archmodel.collectives.program import Program
 from archmodel.errors import InputError, did_you_mean
 from archmodel.schemes.footprint import touches
@@ -85,6 +86,8 @@ def stages_of(trace: Trace, collective: Collective | None = None) -> list[Stage]
     communicating = [stage for stage in stages if stage.kind != NO_COLLECTIVE]
     if communicating and trace.gpus < 2:
         raise InputError(f"{trace.name}: {communicating[0].kind} needs at least 2 GPUs")
+    for stage in communicating:
+        limits.COLLECTIVE_BYTES.check(stage.extent.size_bytes, f"{trace.name}: its {stage.kind}")
     return _with_history(stages) if communicating and len(stages) > 1 else stages
 
 

@@ -115,6 +115,12 @@ def with_files_moved(text: str, move: Callable[[str], str]) -> str:
     return f"{moved[0]}[{keys}]" if keys else moved[0]
 
 
+def keys_in_brackets(text: str) -> list[str]:
+    """The config keys that a choice sets, each with its section."""
+    name, settings = _parse(text)
+    return list(settings) if is_script(name) else list(_variant(text, Path()).overrides)
+
+
 def _optional(name: str) -> Variant:
     return Variant(name, scheme_named(name), required=name == SERIAL)
 

@@ -17,11 +17,12 @@ from archmodel.collectives.runtime import IN_SWITCH, add_collective, algorithm_f
 from archmodel.errors import InputError, NotApplicableError, did_you_mean, place
 from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike, plain_suffix
-from archmodel.machine import Machine, load_machine
+from archmodel.machine import Machine, load_machine, usage
 from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.plan import Plan, PlanBuilder
 from archmodel.results import Result, provenance
 from archmodel.studies.scaled import takes_scale
+from archmodel.studies.settings import reports_idle_keys
 from archmodel.studies.simulate import RunOptions, simulate
 from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER
 from archmodel.units import format_size, parse_size
@@ -62,6 +63,7 @@ class Case(NamedTuple):
 
 
 @guarded()
+@reports_idle_keys
 @takes_scale
 def collective(
     collective: PathLike | Program,
@@ -82,6 +84,7 @@ def collective(
     be "all"; every algorithm is then tried under every protocol, unless one is named.
     """
     machine, subject = load_machine(config, overrides), _subject(collective)
+    usage.note("collective alone")
     size_list = parse_sizes(sizes)
     if gpus is None:
         gpus = subject.gpus if isinstance(subject, Program) else library.DEFAULT_GPUS

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from archmodel import limits
@@ -96,7 +97,11 @@ def _load(
     if not is_file:
         algorithm = algorithm or library.algorithms(name)[0]
         gpus = library.DEFAULT_GPUS if gpus is None else gpus
-        return library.trace(name, algorithm, gpus, gpus_per_node=gpus_per_node)
+        traced = library.trace(name, algorithm, gpus, gpus_per_node=gpus_per_node)
+        with suppress(InputError):  # an algorithm for several nodes may refuse a single one
+            if gpus_per_node not in (None, gpus) and traced == library.trace(name, algorithm, gpus):
+                warn(f"--gpus-per-node has no effect on the algorithm {algorithm}")
+        return traced
     if gpus_per_node is not None:
         raise InputError(f"{name}: --gpus-per-node applies only to the library's algorithms")
     if plain_suffix(name) == ".xml":

@@ -1,17 +1,42 @@
 """How long a run will keep this computer busy, so that it can say so first, or be refused."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from archmodel import limits
 from archmodel.errors import warn
 from archmodel.machine import Machine
-from archmodel.plan import GpuPlan
-from archmodel.trace.model import Kernel
+from archmodel.plan import LOCAL, GpuPlan, Plan
+from archmodel.schemes.stages import Stage
+from archmodel.trace.model import ALL_REDUCE, NO_COLLECTIVE, Kernel
 
-LINES_PER_HOST_SECOND = 7e6  # the engine's rough rate on one core; it changes no result
+# Rough rates of one core. They change no result.
+LINES_PER_HOST_SECOND = 7e6
+REPEATS_PER_HOST_SECOND = 1e7
+WORKGROUPS_PER_HOST_SECOND = 2e4  # as a scheme plans them
+IDLE_CYCLES_PER_HOST_SECOND = 2e10
 LONG_RUN_SECONDS = 180
+
+
+class Work(NamedTuple):
+    """Of one run, over all its simulated GPUs."""
+
+    lines: int
+    repeats: float = 0  # of steps, which cost time even if they move nothing
+    workgroups: int = 0  # that are still to be planned
+    cycles: int = 0  # of simulated time, roughly
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """By the words in which the user is told of each cause."""
+        return {
+            f"moves {self.lines:.2g} cache lines": self.lines / LINES_PER_HOST_SECOND,
+            f"has {self.repeats:.2g} steps": self.repeats / REPEATS_PER_HOST_SECOND,
+            f"has {self.workgroups:,} tiles": self.workgroups / WORKGROUPS_PER_HOST_SECOND,
+            f"lasts {self.cycles:.2g} cycles": self.cycles / IDLE_CYCLES_PER_HOST_SECOND,
+        }
 
 
 def lines_of(parts: Iterable[GpuPlan | Kernel], machine: Machine) -> int:
@@ -24,16 +49,55 @@ def lines_of(parts: Iterable[GpuPlan | Kernel], machine: Machine) -> int:
     return int(total)
 
 
-def check_lines(lines: Mapping[str, int]) -> None:
-    for name, count in lines.items():
-        limits.RUN_LINES.check(count, name)
+def work_before_planning(stages: Sequence[Stage], machine: Machine, gpus: int, scale: int) -> Work:
+    """Planning a huge run takes a while itself. `gpus` are simulated, each at 1/`scale`."""
+    lines, workgroups = lines_of((stage.kernel for stage in stages), machine), 0
+    for stage in stages:
+        if stage.kind != NO_COLLECTIVE:
+            passes = 4 if stage.kind == ALL_REDUCE else 2  # each half loads and stores the buffer
+            lines += passes * stage.extent.size_bytes // machine.cache.line_bytes
+            workgroups += stage.kernel.workgroups
+    return Work(lines * gpus // scale, workgroups=workgroups * gpus)
 
 
-def announce_if_long(lines: Mapping[str, int], cores: int) -> bool:
-    """Given each run's lines. Returns whether it warned."""
-    total = sum(lines.values())
-    seconds = max(total / cores, *lines.values()) / LINES_PER_HOST_SECOND
+def work_of(plan: Plan) -> Work:
+    repeats = sum(part.steps["repeat"].sum(dtype=float) for part in plan.parts)
+    time_us = max(_time_us(plan, part) for part in plan.parts)
+    cycles = int(time_us * plan.machine.compute.clock_mhz)
+    return Work(lines_of(plan.parts, plan.machine), repeats, cycles=cycles)
+
+
+def _time_us(plan: Plan, part: GpuPlan) -> float:
+    """Its tasks' arithmetic and delays, and its bytes at the slowest rate that they may meet."""
+    machine, steps, accesses = plan.machine, part.steps, part.accesses
+    compute, speed = machine.compute, machine.uneven.gpu_speed(part.rank)
+    flops_per_us = compute.fp16_flops_per_cycle * compute.matrix_clock_mhz * speed
+    step_us = (steps["flops"] / flops_per_us + steps["delay_ps"] / 1e6) * steps["repeat"]
+    task_us = np.bincount(steps["task"], step_us, len(part.tasks)) + part.tasks["start_ps"] / 1e6
+    units = np.array([max(pool.units, 1) for pool in plan.pools])[part.tasks["pool"]]
+    working_us = max(task_us.max(initial=0), (task_us / units).sum())
+
+    moved = accesses["row_bytes"] * (accesses["rows"] * 1.0) * steps["repeat"][accesses["step"]]
+    link_gb_per_s = machine.link.gb_per_s
+    if (machine.nodes.gpus_per_node or plan.gpus) < plan.gpus:
+        link_gb_per_s = min(link_gb_per_s, machine.nodes.gb_per_s)
+    link_gb_per_s *= machine.uneven.link_speed(part.rank)
+    link_ns = moved[accesses["peer"] != LOCAL].sum() / link_gb_per_s
+    return float(working_us + (link_ns + moved.sum() / machine.dram.peak_gb_per_s) / 1000)
+
+
+def check(runs: Mapping[str, Work]) -> None:
+    for name, work in runs.items():
+        limits.RUN_LINES.check(max(work.lines, int(work.repeats)), name)
+        limits.RUN_CYCLES.check(work.cycles, name)
+
+
+def announce_if_long(runs: Mapping[str, Work], cores: int) -> bool:
+    """Returns whether it warned."""
+    each = [sum(work.seconds.values()) for work in runs.values()]
+    seconds = max(sum(each) / cores, *each)
     if seconds > LONG_RUN_SECONDS:
+        causes = Work(*map(sum, zip(*runs.values(), strict=True))).seconds
         length = f"{seconds / 3600:.0f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
-        warn(f"this run moves {total:.2g} cache lines, and will take roughly {length}")
+        warn(f"this run {max(causes, key=causes.__getitem__)}, and will take roughly {length}")
     return seconds > LONG_RUN_SECONDS

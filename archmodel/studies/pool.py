@@ -9,6 +9,8 @@ from functools import partial
 from multiprocessing.pool import ThreadPool
 from typing import TypeVar
 
+from archmodel.trace.checks import check_range
+
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 WAKE_SECONDS = 0.2  # an endless wait cannot be interrupted on every system
@@ -19,6 +21,8 @@ def available_cores() -> int:
 
 
 def cores_for(jobs: int | None) -> int:
+    if jobs is not None:
+        check_range("jobs", jobs, 1, 1 << 20)
     return min(jobs or sys.maxsize, available_cores())
 
 

@@ -22,7 +22,10 @@ def describe(path: PathLike, size_bytes: int | None = None) -> Result:
         chunk_bytes = None if size_bytes is None else program.chunk_bytes(size_bytes)
     warn_if_passed_over(program, [size_bytes] if size_bytes else [], path)
     origin = provenance("info", kind="collective program", path=os.fspath(path))
-    return result_of(program, verifier.verify(program, chunk_bytes), origin)
+    result = result_of(program, verifier.verify(program, chunk_bytes), origin)
+    if size_bytes is not None:
+        result.summary["verified_bytes"] = size_bytes
+    return result
 
 
 def result_of(program: Program, failures: list[Failure], origin: dict[str, Any]) -> Result:

@@ -25,6 +25,7 @@ from archmodel.studies.keys import plug_in_digests
 from archmodel.studies.pool import cores_for
 from archmodel.studies.runner import Batch, Request, Runner
 from archmodel.studies.scaled import takes_scale
+from archmodel.studies.settings import reports_idle_keys
 from archmodel.studies.simulate import (
     RunOptions,
     result_of,
@@ -40,7 +41,7 @@ from archmodel.trace.model import (
     Trace,
     collective_named,
 )
-from archmodel.trace.options import UNSTATED, KernelOptions, takes_kernel_options
+from archmodel.trace.options import UNSTATED, KernelOptions, flag_of, takes_kernel_options
 from archmodel.trace.requests import RequestTrace
 from archmodel.units import parse_shape, parse_size
 from archmodel.workloads.gemm.kernel import gemm_trace
@@ -49,6 +50,7 @@ _GEMM_ALONE = "gemm alone"
 
 
 @guarded()
+@reports_idle_keys
 @takes_scale
 @takes_kernel_options
 def replay(
@@ -86,16 +88,20 @@ def replay(
     machine = load_machine(config, overrides)
     path = None
     workload: Any = trace
+    reading: dict[str, Any] = {"player_mhz": player_mhz, "request_bytes": request_bytes}
     if isinstance(trace, str | os.PathLike):
         from archmodel.studies.inputs import find_trace, open_trace  # every reader: slow to import
 
         path = find_trace(trace)
-        reading: dict[str, Any] = {"player_mhz": player_mhz, "request_bytes": request_bytes}
         workload = open_trace(path, machine, gpus=gpus, kernel=kernel, **reading)
+    elif given := [name for name, value in reading.items() if value is not None]:
+        raise InputError(f"{flag_of(given[0])} applies only to the file of a DRAMSys trace")
     elif gemm is not None:
         workload = gemm_trace(*parse_shape(gemm), gpus=gpus or 1, kernel=kernel, machine=machine)
     elif stated := list(kernel.stated()):
         raise InputError(f"{stated[0]} does not apply to a trace that is already made")
+    if all_gpus and (gpus or getattr(workload, "gpus", 1)) == 1:
+        warn("--all-gpus has no effect on one GPU; give --gpus")
     if isinstance(workload, RequestTrace):
         alone = {each.label for each in variants if each.required} <= {SERIAL}
         alone &= collective in (None, NO_COLLECTIVE)
@@ -210,12 +216,15 @@ def _run(
     """The schemes' runs, and one that shows the GEMM alone: serial's, or else one of its own."""
     first = next(iter(requests.values()))
     trace, machine = first.trace, first.machine
-    # Planning a huge run takes a while itself, so judge it first by its kernels alone.
-    lines = forecast.lines_of(trace.kernels, machine) * (trace.gpus if first.all_gpus else 1)
     scale = current_setting().scale
-    lines //= max(SAFE_SCALES) if scale == AUTO else scale
-    foreseen = dict.fromkeys(requests if communicates else [SERIAL], lines)
-    forecast.check_lines(foreseen)
+    work = forecast.work_before_planning(
+        stages_of(trace, first.collective),
+        machine,
+        1 if machine.is_symmetric(trace.gpus) and not first.all_gpus else trace.gpus,
+        max(SAFE_SCALES) if scale == AUTO else scale,
+    )
+    foreseen = dict.fromkeys(requests if communicates else [SERIAL], work)
+    forecast.check(foreseen)
     announced = forecast.announce_if_long(foreseen, cores_for(runner.options.get("jobs")))
     if SERIAL not in requests:
         (serial,) = select_schemes(SERIAL)

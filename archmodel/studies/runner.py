@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar, Unpack
 
 from archmodel.errors import NotApplicableError, warn
-from archmodel.machine import Machine
+from archmodel.machine import Machine, usage
 from archmodel.plan import Plan
 from archmodel.plan.scale import current_setting
 from archmodel.results.tables import Run
 from archmodel.schemes import Variant, build_plan
 from archmodel.schemes.stages import Collective
 from archmodel.studies.keys import variant_key
+from archmodel.studies.needs import note_plan
 from archmodel.studies.simulate import RunOptions, one_bar, progress_of, run_plans
 from archmodel.trace.model import Trace
 
@@ -106,7 +107,9 @@ class Runner:
 
 
 def _planned(request: Request) -> Plan:
-    plan = request.plan()
+    with usage.recording(request.variant.label):
+        plan = request.plan()
+        note_plan(plan)
     for remark in plan.remarks:
         warn(f"{request.variant.label} {remark}")
     return plan

@@ -23,6 +23,7 @@ from archmodel.results.commandlog import command_log
 from archmodel.results.sampler import CommandSampler
 from archmodel.results.tables import REFERENCE_SCHEME, Run, tables_of
 from archmodel.studies import forecast
+from archmodel.studies.needs import note_plan, note_requests
 from archmodel.studies.pool import cores_for, map_on_threads
 from archmodel.units import format_size
 
@@ -37,7 +38,7 @@ class RunOptions(TypedDict, total=False):
     audit: bool  # check DRAM timing and the data
     commands: PathLike | None  # log the DRAM commands to this CSV file
     export: PathLike | None  # write GPU 0's DRAM requests as another simulator's trace
-    export_format: str
+    export_format: str | None
     over_time: bool  # sample a request trace too, which is slower; a plan always is
     jobs: int | None  # cores to use; all by default
     progress: Progress | None
@@ -75,15 +76,17 @@ def run_plans(
     if len(plans) > 1 and (options.get("commands") or options.get("export")):
         flag = "--commands" if options.get("commands") else "--export"
         raise InputError(f"{flag} logs one scheme; choose --scheme from {', '.join(plans)}")
+    for plan in plans.values():
+        note_plan(plan, has_policy=bool(options.get("policy")))
     models = _scale_models({**plans, **(asides or {})}, options)
     everything = {name: model.plan for name, model in models.items()}
-    lines = {name: forecast.lines_of(plan.parts, plan.machine) for name, plan in everything.items()}
+    work = {name: forecast.work_of(plan) for name, plan in everything.items()}
     cores = cores_for(options.get("jobs"))
     # By default one worker more than cores, so that three runs share two cores evenly.
     workers = min(options.get("jobs") or cores + 1, len(everything))
-    forecast.check_lines(lines)
+    forecast.check(work)
     if not announced:
-        forecast.announce_if_long(lines, cores)
+        forecast.announce_if_long(work, cores)
     progress = progress_of(options)
 
     from archmodel import engine  # slow to import, so only once the input has passed
@@ -108,7 +111,7 @@ def run_plans(
         outcome = models[name].estimate(run.outcome)
         return run._replace(machine=whole.machine, plan=whole, outcome=outcome, scale=scale)
 
-    runs = _run_all(sorted(lines, key=lambda name: -lines[name]), job, workers, options)
+    runs = _run_all(sorted(work, key=lambda name: -work[name].lines), job, workers, options)
     return {name: runs[name] for name in everything}
 
 
@@ -134,6 +137,7 @@ def run_requests(
     """Feed a request trace to the memory controllers alone."""
     from archmodel import engine
 
+    note_requests(machine)
     if current_setting().scale != 1:
         warn("a request trace cannot be thinned and runs whole")
 
@@ -182,6 +186,8 @@ def _run_all(
 
 def _open_logs(stack: ExitStack, options: RunOptions) -> list[Listener]:
     logs = []
+    if options.get("export_format") and not options.get("export"):
+        raise InputError("--export-format needs --export FILE")
     if path := options.get("commands"):
         check_writable(Path(path))
         logs.append(stack.enter_context(command_log(path)))
@@ -189,7 +195,7 @@ def _open_logs(stack: ExitStack, options: RunOptions) -> list[Listener]:
         from archmodel.results.export import request_export
 
         check_writable(Path(path))
-        export = request_export(path, options.get("export_format", "dramsim3"))
+        export = request_export(path, options.get("export_format") or "dramsim3")
         logs.append(stack.enter_context(export))
     return logs
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from archmodel.errors import InputError
+from archmodel.errors import InputError, warn
 from archmodel.io.guard import guarded
 from archmodel.io.output import check_writable
 from archmodel.io.paths import PathLike
@@ -13,6 +13,8 @@ from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.results import Result
 from archmodel.studies.info import info
 from archmodel.studies.inputs import open_trace, save_trace
+from archmodel.studies.settings import reports_idle_keys
+from archmodel.trace.model import Trace
 from archmodel.trace.options import (
     KERNEL_OPTIONS,
     UNSTATED,
@@ -20,6 +22,7 @@ from archmodel.trace.options import (
     flag_of,
     takes_kernel_options,
 )
+from archmodel.trace.requests import RequestTrace
 from archmodel.units import parse_shape
 from archmodel.workloads.gemm.kernel import gemm_trace
 from archmodel.workloads.transformer.sublayers import LAYERS, sublayer_trace
@@ -33,6 +36,7 @@ _OPTIONS = {
 
 
 @guarded("path")
+@reports_idle_keys
 @takes_kernel_options
 def make_trace(
     path: PathLike,
@@ -64,8 +68,17 @@ def make_trace(
     elif model is not None:
         save_trace(sublayer_trace(model, machine=machine, **given), path)
     elif source is not None:
-        save_trace(open_trace(source, machine, **given), path)
+        trace = open_trace(source, machine, **given)
+        if machine != load_machine() and not _depends_on_machine(trace):
+            warn(f"{source}: --config and --set have no effect on this trace; give them to replay")
+        save_trace(trace, path)
     return info(path)
+
+
+def _depends_on_machine(trace: Trace | RequestTrace) -> bool:
+    if isinstance(trace, RequestTrace):
+        return trace.format.endswith("coordinates")
+    return any(kernel.problem for kernel in trace.kernels)
 
 
 def _check_options(sources: Mapping[str, object], given: Mapping[str, object]) -> None:

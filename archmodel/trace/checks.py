@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archmodel import limits
-from archmodel.errors import InputError
+from archmodel.errors import InputError, warn
 from archmodel.trace.gemm import DTYPE_BITS, LAYOUTS, ORDERS, SCHEDULES, STREAM_K, Gemm
 from archmodel.trace.model import (
     ALL_GATHER,
@@ -28,7 +28,9 @@ MAX_WAVEFRONTS = 64
 MAX_CLUSTER = 16
 MAX_STAGES = 16
 MAX_RESIDENT = 64
+MAX_RUNS_COMPARED = 1 << 24  # of the stores to one output; each takes 100 bytes meanwhile
 
+_RUN_FIELDS = ("address", "row_bytes", "rows", "row_stride", "repeat_stride")
 _RANGES = {
     "flops": (0, MAX_FLOPS),
     "vector_ops": (0, MAX_FLOPS),
@@ -165,7 +167,7 @@ def _check_accesses(accesses: NDArray[np.void], repeats: NDArray[np.int64]) -> N
 
 
 def _check_output(kernel: Kernel) -> None:
-    """A collective takes every byte of the output, so the stores must add up to it."""
+    """A collective takes every byte of the output, so the stores must cover each once."""
     assert kernel.output
     a, (start, size) = kernel.accesses, kernel.output
     stores = a[(a["op"] == STORE) & (a["address"] >= start) & (a["address"] < start + size)]
@@ -176,6 +178,30 @@ def _check_output(kernel: Kernel) -> None:
     last = (stores["rows"] - 1) * stores["row_stride"] + (repeat - 1) * stores["repeat_stride"]
     if (stores["address"] + last + stores["row_bytes"] > start + size).any():
         raise InputError("a store runs past the end of the output")
+    if (stores["rows"] * repeat).sum() > MAX_RUNS_COMPARED:
+        warn(f"{kernel.name}: its output has too many stores to compare; only their sum is checked")
+        return
+    # Since they add up, they cover it unless two of them meet.
+    starts, ends = map(np.sort, _runs(stores, repeat))
+    if (met := starts[1:] < ends[:-1]).any():
+        twice = starts[1:][met.argmax()]
+        reached = np.r_[start, ends]
+        never = reached[(np.r_[starts, start + size] > reached).argmax()]
+        raise InputError(
+            f"the output's byte at {twice:#x} is stored twice, and the one at {never:#x} never"
+        )
+
+
+def _runs(
+    accesses: NDArray[np.void], repeat: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The start and the end of every row, in every repeat."""
+    counts = accesses["rows"] * repeat
+    own = {name: np.repeat(accesses[name], counts) for name in _RUN_FIELDS}
+    index = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    turn, row = np.divmod(index, own["rows"])
+    starts = own["address"] + turn * own["repeat_stride"] + row * own["row_stride"]
+    return starts, starts + own["row_bytes"]
 
 
 def _check_columns(table: str, rows: NDArray[np.void]) -> None:

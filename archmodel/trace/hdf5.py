@@ -9,7 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archmodel.errors import InputError, place
-from archmodel.io.hdf5 import add_attributes, add_rows, attribute, member, reading, writing
+from archmodel.io.hdf5 import (
+    add_attributes,
+    add_rows,
+    attribute,
+    check_names,
+    check_root,
+    member,
+    reading,
+    warn_of_unread,
+    writing,
+)
 from archmodel.io.paths import PathLike
 from archmodel.trace.checks import MAX_GPUS, MAX_KERNELS, MAX_ROWS, check_kernel, check_range
 from archmodel.trace.gemm import Gemm
@@ -63,9 +73,11 @@ def read_trace(path: PathLike) -> Trace:
 
 
 def _read(file: h5py.File, default_name: str) -> Trace:
+    check_root(file, ["name", "gpus"], ["kernels", "notes"])
     gpus = attribute(file, "gpus", 1)
     check_range("gpus", gpus, 1, MAX_GPUS)
     groups = member(file, "kernels", h5py.Group)
+    warn_of_unread(groups, [])
     check_range("the number of kernels", len(groups), 1, MAX_KERNELS)
     room = dict.fromkeys(_TABLES, MAX_ROWS)
     kernels = []
@@ -87,11 +99,12 @@ def _adapting(kernel: Kernel) -> Kernel:
 
 
 def _read_kernel(group: h5py.Group, default_name: str, room: dict[str, int]) -> Kernel:
-    _check_names("attribute", list(group.attrs), ["name", "dtype", "input", "output", "collective"])
-    _check_names("member", list(group), [*_TABLES, "gemm", "clusters"])
+    check_names("attribute", list(group.attrs), ["name", "dtype", "input", "output", "collective"])
+    check_names("member", list(group), [*_TABLES, "gemm", "clusters"])
     tables = []
     for name, dtype in _TABLES.items():
         dataset = member(group, name, h5py.Dataset)
+        warn_of_unread(dataset, [])
         with place(name):
             has_vectors = name == "steps" and "vector_ops" in (dataset.dtype.names or ())
             tables.append(_read_table(dataset, VECTOR_STEP if has_vectors else dtype, room[name]))
@@ -118,7 +131,7 @@ def _read_table(dataset: h5py.Dataset, dtype: np.dtype[np.void], room: int) -> N
         raise InputError(f"must be a list of records with the fields {', '.join(columns)}")
     if len(dataset) > room:
         raise InputError(f"{len(dataset)} rows; the limit for a whole trace is {MAX_ROWS}")
-    _check_names("field", list(found), list(columns))
+    check_names("field", list(found), list(columns))
     for name in columns:
         if name not in found and name not in _DEFAULTS:
             raise InputError(f"the field `{name}` is missing")
@@ -139,7 +152,7 @@ def _read_clusters(group: h5py.Group) -> NDArray[np.int64]:
 def _read_gemm(group: h5py.Group) -> Gemm:
     values = _attributes(group)
     with place("gemm"):
-        _check_names("attribute", list(values), [f.name for f in dataclasses.fields(Gemm)])
+        check_names("attribute", list(values), [f.name for f in dataclasses.fields(Gemm)])
         for name in "mnk":
             if name not in values:
                 raise InputError(f"the attribute `{name}` is missing")
@@ -156,12 +169,6 @@ def _read_extent(group: h5py.Group, name: str) -> Extent | None:
     if pair is not None and not (isinstance(pair, tuple) and len(pair) == 2):
         raise InputError(f"the attribute `{name}` must be (address, bytes)")
     return Extent(*pair) if pair else None
-
-
-def _check_names(what: str, found: list[str], known: list[str]) -> None:
-    for name in found:
-        if name not in known:
-            raise InputError(f"unknown {what} {name!r}; expected {', '.join(known)}")
 
 
 def _attributes(node: h5py.Group) -> dict[str, Any]:

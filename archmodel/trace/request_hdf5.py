@@ -40,6 +40,7 @@ def write_requests(trace: RequestTrace, path: PathLike) -> None:
 
 def read_stored_requests(path: PathLike) -> RequestTrace:
     with hdf5.reading(path, KIND, VERSION) as file:
+        hdf5.check_root(file, ["name", "source_format", "clock_mhz"], ["requests"])
         name = str(hdf5.attribute(file, "name", Path(path).name))
         format = str(hdf5.attribute(file, "source_format", "hdf5"))
         clock_mhz = float(hdf5.attribute(file, "clock_mhz", 0))

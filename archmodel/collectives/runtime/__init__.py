@@ -16,7 +16,7 @@ from archmodel.collectives.runtime.in_switch import IN_SWITCH, add_in_switch, ch
 from archmodel.collectives.runtime.kernels import Kernel, Transport
 from archmodel.collectives.runtime.schedule import Schedule
 from archmodel.errors import NotApplicableError
-from archmodel.machine import Machine
+from archmodel.machine import Machine, usage
 from archmodel.plan import Buffer, PlanBuilder, UnitKind, Wait
 from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, REDUCE_SCATTER
 
@@ -49,6 +49,7 @@ def add_collective(
     engine: `sm`, `copy`, or `copy-add` for engines that add even if the machine's do not.
     pool: the compute units of its kernels; by default all, ahead of other work.
     """
+    usage.note("collective")
     machine, gpus = plan.machine, tuple(range(plan.gpus) if ranks is None else ranks)
     name = collective if isinstance(collective, str) else collective.collective
     algorithm = algorithm or algorithm_for(machine, name, engine, 0 if ranks else plan.gpus)

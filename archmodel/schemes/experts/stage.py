@@ -7,6 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from archmodel.errors import NotApplicableError
+from archmodel.machine import usage
 from archmodel.plan import Contents, GpuBuilder, UnitKind, Wait
 from archmodel.plan.model import Tokens
 from archmodel.plan.software import launched, meeting
@@ -50,6 +51,7 @@ class ExpertStage:
 
     def library(self, units: Sequence[int]) -> Mover:
         """The library's kernels, with so many units for each piece."""
+        usage.note("experts", "collective")
         tokens, cached = self.machine.experts.message_tokens, self.machine.collective.cached
         return Mover(UnitKind.COMPUTE, tokens, cached, units=units)
 

@@ -10,7 +10,7 @@ from archmodel import limits
 from archmodel.errors import InputError, NotApplicableError, did_you_mean, warn
 from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike
-from archmodel.machine import Machine, load_machine
+from archmodel.machine import Machine, load_machine, usage
 from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.results import Result, provenance
 from archmodel.sliced.operations import STATIONARY, Problem, stationary_choices
@@ -23,6 +23,7 @@ from archmodel.sliced.verify import wrong_elements
 from archmodel.studies.matmul import tables
 from archmodel.studies.matmul.search import search_layouts
 from archmodel.studies.scaled import takes_scale
+from archmodel.studies.settings import reports_idle_keys
 from archmodel.studies.simulate import RunOptions, result_of, run_plans
 from archmodel.trace.checks import check_range
 from archmodel.units import format_size, parse_shape, parse_size
@@ -31,6 +32,7 @@ SCHEMES = ("sliced", "dtensor")
 
 
 @guarded()
+@reports_idle_keys
 @takes_scale
 def matmul(
     gemm: str | Sequence[int],
@@ -59,6 +61,7 @@ def matmul(
     tiles and temporaries. `verify` also runs the operation lists in NumPy.
     """
     machine = load_machine(config, overrides)
+    usage.note("matmul")
     m, n, k = parse_shape(gemm)
     check_range("gpus", gpus, 1, limits.GPUS.most)
     dtype, stationary = (dtype or "fp16").lower(), stationary.lower()

@@ -23,6 +23,7 @@ from archmodel.studies.model.steps import DEFAULT_WORKLOADS, Counts, steps_of
 from archmodel.studies.model.tables import is_range, model_tables
 from archmodel.studies.runner import Runner
 from archmodel.studies.scaled import scale_facts, takes_scale
+from archmodel.studies.settings import reports_idle_keys
 from archmodel.studies.simulate import Progress
 from archmodel.studies.tuning import tune_schemes
 from archmodel.trace.checks import check_choice
@@ -35,6 +36,7 @@ ATTENTIONS = ("fused", "unfused")
 
 
 @guarded("plot")
+@reports_idle_keys
 @takes_scale
 def model(
     model: PathLike | Transformer,

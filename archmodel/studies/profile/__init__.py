@@ -10,6 +10,7 @@ from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine
 from archmodel.results import Result, provenance
+from archmodel.results.tables import audit_tables
 from archmodel.schemes import SERIAL, Variant, select_schemes
 from archmodel.schemes.variants import Choices, take_options
 from archmodel.studies.keys import plug_in_digests
@@ -19,6 +20,7 @@ from archmodel.studies.profile.runs import Bench, Pair
 from archmodel.studies.profile.tables import Overlap, WhatIf
 from archmodel.studies.profile.timeline import MOSTLY_WAITING, Timeline
 from archmodel.studies.scaled import takes_scale
+from archmodel.studies.settings import reports_idle_keys
 from archmodel.studies.simulate import Progress, RunOptions
 from archmodel.trace.checks import check_range
 from archmodel.trace.profile import Profile, read_profile
@@ -30,6 +32,7 @@ _NO_PAIR = "no GEMM stands next to a collective on its matrix that is not hidden
 
 
 @guarded()
+@reports_idle_keys
 @takes_scale
 def profile(
     file: PathLike,
@@ -74,8 +77,7 @@ def profile(
         "not_modelled": tables.not_modelled_table(timeline, serial),
         "energy": tables.energy_table(timeline, answers),
     }
-    if audit:
-        found["audit"] = tables.audit_table(answers)
+    found |= audit_tables((label, run) for label in answers for run in answers[label].runs)
     facts = {
         "profile": {
             "path": str(file),

@@ -148,13 +148,3 @@ def energy_table(timeline: Timeline, answers: Mapping[str, WhatIf]) -> pd.DataFr
                 totals[label, 0, part] += count * uj
     rows = [(*key, uj) for key, uj in totals.items()]
     return pd.DataFrame(rows, columns=["scheme", "gpu", "component", "energy_uj"])
-
-
-def audit_table(answers: Mapping[str, WhatIf]) -> pd.DataFrame:
-    rows = [
-        {"scheme": label, **(run.audited or {}), "violations": len(run.failures)}
-        for label, answer in answers.items()
-        for run in answer.runs
-    ]
-    table = pd.DataFrame(rows, columns=["scheme", "commands", "data_bytes", "violations"])
-    return table.groupby("scheme", sort=False).sum().reset_index()

@@ -15,6 +15,7 @@ from archmodel.results import Result, provenance
 from archmodel.studies.scaled import scale_facts
 from archmodel.studies.simulate import Progress
 from archmodel.studies.sweep.executors import on_cluster, on_threads
+from archmodel.studies.sweep.idle import warn_of_idle_settings
 from archmodel.studies.sweep.points import Cell, Point, Points, model_version
 from archmodel.studies.sweep.store import Store
 from archmodel.studies.sweep.study import Study, parse_study
@@ -71,6 +72,7 @@ def sweep(
         else:
             on_cluster(pending, points.attachments, finish, scheduler)
 
+    warn_of_idle_settings(parsed, cells, rows)
     summary = _summary(parsed, cells, rows)
     scales = {row["scheme"]: 1 for found in rows.values() for row in found}
     for row in (row for found in rows.values() for row in found):

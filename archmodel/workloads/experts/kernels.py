@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from archmodel.machine import Machine
+from archmodel.machine import Machine, usage
 from archmodel.trace.gemm import DTYPE_BITS, Gemm, Operands, bytes_of
 from archmodel.trace.model import ACCESS, NO_COLLECTIVE, STEP, VECTOR_STEP, Extent, Kernel
 from archmodel.workloads.experts.layout import Layout
@@ -69,6 +69,7 @@ def retiled(kernel: Kernel, machine: Machine, units: int, rows: range | None = N
 
 def with_block_scales(kernel: Kernel, machine: Machine) -> Kernel:
     """In a narrow type, each sum is multiplied by its scales after every block along K."""
+    usage.note("grouped gemm")
     if not machine.experts.scales_in_software or DTYPE_BITS[kernel.dtype] >= 16:
         return kernel
     steps = np.zeros(len(kernel.steps), VECTOR_STEP)

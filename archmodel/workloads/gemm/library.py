@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from archmodel.machine import Machine
+from archmodel.machine import Machine, usage
 from archmodel.machine.blas import Tile
 from archmodel.plan.occupancy import occupancy, stages_that_fit, workgroups_that_fit
 from archmodel.trace.checks import check_gemm
@@ -55,6 +55,7 @@ def choose_kernel(
     """What `options` state holds. A stated tile is a plain kernel; else the library fills in."""
     machine, blas = launching.machine, launching.machine.blas
     machine.compute.rate(gemm.dtype)  # refuses a type that the machine lacks
+    usage.note("kernels", *([] if options.tile else ["blas"]))
     if options.tile:
         best = _as_stated(with_tile(gemm, options.tile), options)
     else:

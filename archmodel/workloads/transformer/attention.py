@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from archmodel.machine import Machine
+from archmodel.machine import Machine, usage
 from archmodel.trace.model import DTYPE_BYTES, LOAD, STORE, Kernel, Pace
 from archmodel.workloads.gemm.tiles import Indices
 from archmodel.workloads.tables import KernelTables, ceil_div, check_room, place
@@ -95,6 +95,7 @@ def fused_attention(
     tables.step()
     for tensor in results:
         tensor.rows(tables, STORE, own, own_rows)
+    usage.note("attention")
     pace = Pace(machine.attention.resident, machine.attention.persistent)
     return Kernel("attention", *tables.build(), dtype=dtype, pace=pace)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from archmodel.machine import usage
 from archmodel.machine.attention import SOFTMAX_OPS
 from archmodel.trace.model import DTYPE_BYTES, LOAD, STORE, Extent, Kernel, Pace
 from archmodel.workloads.streaming import streaming_kernel
@@ -64,6 +65,7 @@ def attend_to_cache(
     address = parts.extent.address + split * part_bytes + first_row * row_bytes
     tables.access(STORE, address, rows * row_bytes)
 
+    usage.note("decode")
     library = tape.machine.attention
     rate = library.decode_gb_per_s  # of a unit, which then runs one workgroup at a time
     pace = Pace(1 if rate else None, library.persistent, library.decode_start_ns, rate)

@@ -6,12 +6,14 @@ numbered by its distance from that peer, so that every rank's program has the sa
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from archmodel.collectives.language import Buffer, chunk
 from archmodel.errors import NotApplicableError
 
 MAX_SUMMING_BLOCKS = 8  # of all-pairs; the program's size grows with this times the ranks squared
+MAX_CHANNELS = 32  # that every runtime allows
 
 
 class Cluster(NamedTuple):
@@ -163,6 +165,39 @@ def double_tree(cluster: Cluster, buffer: Buffer) -> None:
             _copy_along((parent, child), buffer, half, ch=half)
 
 
+def _binary_tree(count: int) -> list[tuple[int, int]]:
+    """(child, parent), the lowest level first. Odd numbers are leaves, and 0 has one child."""
+    edges = []
+    for child in sorted(range(1, count), key=lambda number: number & -number):
+        bit = child & -child
+        above = child ^ bit | bit << 1
+        edges.append((child, above if above < count else child ^ bit))
+    return edges
+
+
+def rail_trees(cluster: Cluster, buffer: Buffer) -> None:
+    """NCCL's trees: a chain in each node, and a binary tree over the nodes.
+
+    Each network card carries two, and a node that is inside the one is a leaf of the other. A
+    node's first GPU sends to the parent node, and its second receives from the children.
+    """
+    width = cluster.gpus_per_node
+    count = cluster.gpus // width if width == 1 else cluster.nodes
+    nodes = list(range(count))
+    second = nodes[1:] + nodes[:1] if count % 2 else nodes[::-1]
+    for tree, (rail, order) in enumerate(product(range(width), (nodes, second))):
+        chains = [[node * width + (rail + hop) % width for hop in range(width)] for node in order]
+        joint = min(1, width - 1)
+        edges = [edge for chain in chains for edge in pairwise(chain[joint:][::-1])]
+        for child, parent in _binary_tree(count):
+            edges += pairwise([*chains[child][joint::-1], chains[parent][joint]])
+        edges += pairwise(chains[0][joint::-1])
+        for child, parent in edges:
+            _reduce_along((child, parent), buffer, tree, ch=tree)
+        for child, parent in reversed(edges):
+            _copy_along((parent, child), buffer, tree, ch=tree)
+
+
 def hierarchical(cluster: Cluster, buffer: Buffer) -> None:
     """Reduce-scatter in each node, all-reduce across nodes, and all-gather in each node.
 
@@ -193,6 +228,14 @@ def direct_exchange(cluster: Cluster, buffer: Buffer) -> None:
     for distance, sender, receiver in cluster.pairs():
         message = chunk(sender, buffer, receiver)
         message.copy(receiver, Buffer.output, sender, sendtb=distance, recvtb=distance)
+
+
+def paired_exchange(cluster: Cluster, buffer: Buffer) -> None:
+    """NCCL's sends and receives: as `direct_exchange`, but the two go on side by side."""
+    _keep_own(cluster)
+    for distance, sender, receiver in cluster.pairs():
+        hints = {"sendtb": 2 * distance, "recvtb": 2 * distance + 1, "ch": distance % MAX_CHANNELS}
+        chunk(sender, buffer, receiver).copy(receiver, Buffer.output, sender, **hints)
 
 
 def two_step_exchange(cluster: Cluster, buffer: Buffer) -> None:

@@ -15,6 +15,7 @@ from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCA
 
 DEFAULT_GPUS = 8
 ALL_TO_NEXT = "all-to-next"  # each rank's input goes to the next rank's output
+RINGS, RAIL_TREES, SEND_RECEIVE = ("ring", "rails"), "rail-trees", "send-receive"
 
 
 class _Algorithm(NamedTuple):
@@ -44,6 +45,7 @@ _LIBRARY = {
         "halving-doubling": _Algorithm((written.halving_reduce, written.doubling_gather)),
         "tree": _Algorithm((written.double_tree,), lambda cluster: 2),
         "rails": _Algorithm((written.rails_reduce, written.rails_gather), _rail_chunks),
+        RAIL_TREES: _Algorithm((written.rail_trees,), lambda cluster: 2 * cluster.gpus_per_node),
         "hierarchical": _Algorithm((written.hierarchical,)),
     },
     REDUCE_SCATTER: {
@@ -61,6 +63,7 @@ _LIBRARY = {
     },
     ALL_TO_ALL: {
         "direct": _Algorithm((written.direct_exchange,)),
+        SEND_RECEIVE: _Algorithm((written.paired_exchange,)),
         "two-step": _Algorithm((written.two_step_exchange,)),
     },
     ALL_TO_NEXT: {

@@ -1,11 +1,13 @@
 """The `[collective]` section: how the communication library runs its kernels."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from archmodel.machine import usage
 from archmodel.machine.section import Section, Size, SizeOrZero
+
+MULTIMEM = "multimem"
 
 
 def _as_rows(value: Any) -> Any:
@@ -39,9 +41,49 @@ class ProtocolCosts(Section):
     """Data that one block can load and store, both together; the unit's own limits if not set."""
 
 
+class InSwitch(Section):
+    """NCCL's kernel for the switch. Its handshakes cost what Simple's do."""
+
+    channels: int = Field(16, ge=1)
+    """The most thread blocks that NCCL gives to a collective in the switch."""
+    start_ns: float = Field(0, ge=0, le=1e9)
+    """Start-up of that kernel, beyond `compute.launch_ns`."""
+    unit_gb_per_s: float | None = Field(None, ge=0.01)
+    """Data that one block can load and store, both together, as it copies to and from the buffers
+    that the switch can reach; the unit's own limits if not set."""
+
+
+class Multimem(Section):
+    start_ns: float = Field(0, ge=0, le=1e9)
+    """Start-up of a multimem kernel, beyond `compute.launch_ns`."""
+    in_flight: Size = Field(16 << 10, ge=1 << 10, le=1 << 20, multiple_of=256)
+    """Bytes that one block has asked for and not yet stored: 16 for each of its threads."""
+
+
+class Tuner(Section):
+    """What NCCL expects of this GPU when it chooses. None of these limits a rate."""
+
+    ring_gb_per_s: float | None = Field(None, ge=0.01)
+    """The bus bandwidth that it expects of rings in a node. If not set, there is no tuner."""
+    ll_gb_per_s: float = Field(87.7, ge=0.01)
+    """The most that it expects under LL."""
+    ll128_gb_per_s: float | None = Field(None, ge=0.01)
+    """The most that it expects under LL128 in a node; no limit if not set."""
+    path_gb_per_s: float = Field(20, ge=0.01)
+    """The most that it expects under LL128 from a pair of channels across nodes."""
+    switch_gb_per_s: float | None = Field(None, ge=0.01)
+    """The bus bandwidth that each GPU adds to an all-reduce in the switch. If not set, the switch
+    is never chosen."""
+
+
 class Collective(Section):
+    library: Literal["nccl", "multimem"] = "nccl"
+    """Whose algorithms and software costs apply. `multimem` is a bare kernel that adds and
+    multicasts in the switch; it leaves all-to-all, and any algorithm that is named, to `nccl`."""
     algorithm: str = "auto"
     """`auto`, `ring`, `direct`, `in-switch` or another of the library's algorithms."""
+    all_to_all: Literal["direct", "send-receive"] = "direct"
+    """The algorithm of an all-to-all under `auto`."""
     channels: CountByGpus = ((1, 24),)
     """Thread blocks of a built-in collective, each on a unit of its own: a number, or rows of
     [GPUs, number]."""
@@ -55,23 +97,34 @@ class Collective(Section):
     pass_size: Size | None = Field(None, ge=512)
     """Under Simple, the bytes of each source that a block loads and waits for before it stores
     them and loads more. If not set, its loads run ahead of its stores."""
+    store_gb_per_s: float | None = Field(None, ge=0.01)
+    """Rate at which a block's stores leave its unit. Their time adds to that of `unit_gb_per_s`."""
     fuse_all_reduce: bool = False
     """Whether a ring all-reduce sends each finished sum straight on, rather than running a whole
     reduce-scatter and then an all-gather."""
     in_place: bool = True
-    """Whether an all-gather that is timed alone finds its own chunk already in the output."""
-    ll_up_to: SizeByGpus = ((1, 0),)
-    """Largest buffer for which a built-in collective takes LL: a size, or rows of [GPUs, size]."""
-    ll128_up_to: SizeByGpus = ((1, 0),)
+    """Whether a collective that is timed alone leaves its result in the buffer of its input."""
+    ll_up_to: SizeByGpus | None = None
+    """Largest buffer for which a ring or a tree takes LL: a size, or rows of [GPUs, size]. If not
+    set, the tuner decides; without a tuner, LL is not used."""
+    ll128_up_to: SizeByGpus | None = None
     """Likewise for LL128, above `ll_up_to`. Larger buffers take Simple."""
     ll: ProtocolCosts = ProtocolCosts()
     ll128: ProtocolCosts = ProtocolCosts()
     simple: ProtocolCosts = ProtocolCosts()
+    in_switch: InSwitch = InSwitch()
+    multimem: Multimem = Multimem()
+    tuner: Tuner = Tuner()
 
-    def protocol_for(self, gpus: int, size_bytes: int) -> str:
-        if size_bytes <= for_gpus(self.ll_up_to, gpus):
-            return "LL"
-        return "LL128" if size_bytes <= for_gpus(self.ll128_up_to, gpus) else "Simple"
+    def protocols_for(self, gpus: int, size_bytes: int) -> list[str]:
+        """Those that the sizes above leave open. Without a tuner, the first is taken."""
+        allowed = ["Simple"]
+        for name, rows in (("LL", self.ll_up_to), ("LL128", self.ll128_up_to)):
+            if rows is None:
+                allowed.append(name)
+            elif size_bytes <= for_gpus(rows, gpus):
+                return [name]
+        return allowed
 
     def costs(self, protocol: str) -> ProtocolCosts:
         usage.note(protocol)

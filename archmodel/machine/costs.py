@@ -17,6 +17,9 @@ DEPENDS_ON = {
         "collective.ll.",
         "collective.ll128.",
         "collective.simple.",
+        "collective.in_switch.",
+        "collective.multimem.",
+        "collective.store_gb_per_s",
     ),
     "software": ("host.", "dma.start_ns"),
 }

@@ -7,7 +7,7 @@ from pydantic import model_validator
 from archmodel.machine.attention import AttentionLibrary
 from archmodel.machine.blas import Blas
 from archmodel.machine.chip import MAX_SECTORS_PER_LINE, Arbiter, Cache, Compute, Dma, Tracker
-from archmodel.machine.collective import Collective
+from archmodel.machine.collective import MULTIMEM, Collective
 from archmodel.machine.costs import Costs
 from archmodel.machine.dram import Dram
 from archmodel.machine.energy import Energy
@@ -56,4 +56,6 @@ class Machine(SchemeSections):
             raise ValueError(f"dram.queue_entries must hold a cache line's {bursts} bursts")
         if self.switch.reduces and self.link.topology != "switch":
             raise ValueError("switch.reduces needs link.topology = 'switch'")
+        if self.collective.library == MULTIMEM and not self.switch.reduces:
+            raise ValueError("collective.library = 'multimem' needs switch.reduces")
         return self

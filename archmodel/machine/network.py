@@ -32,8 +32,8 @@ class Switch(Section):
     """Whether the switch can add and multicast."""
     reduce_gb_per_s: float | None = Field(None, ge=0.01)
     """Data that one port can add or multicast; the line rate if not set."""
-    start_ns: float = Field(0, ge=0, le=1e9)
-    """Start-up of an in-switch collective, beyond a kernel's launch."""
+    start_ns: float | None = Field(None, ge=0, le=1e9)
+    """Start-up of an in-switch collective, beyond a kernel's launch, in place of the library's."""
 
 
 class Nodes(Section):

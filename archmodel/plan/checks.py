@@ -27,10 +27,11 @@ def _check_part(plan: Plan, part: GpuPlan) -> None:
     within("a task's source", tasks["source"], 0, len(plan.sources))
     within("a task's depth", tasks["depth"], 1, MAX_DEPTH + 1)
     within("a task's stage", tasks["stage"], 0, MAX_STAGES)
-    within("a task's slots", tasks["slots"], 1, 1 << 31)
+    within("a task's slots", tasks["slots"], 0, 1 << 31)
     within("a task's resident", tasks["resident"], 0, MAX_RESIDENT + 1)
     within("a task's start", tasks["start_ps"], 0, np.inf)
     _check_ties(part)
+    _check_shared_room(part)
     within("a task's counter", tasks["after_counter"], NONE, counters)
     within("a task's done counter", tasks["done"], NONE, counters)
     within("a step's repeat", steps["repeat"], 1, np.inf)
@@ -75,6 +76,17 @@ def _check_ties(part: GpuPlan) -> None:
     if (mates & ((follows[1:] == NONE) != (follows[:-1] == NONE))).any():
         raise InputError(
             f"the plan of GPU {part.rank}: only some of a cluster's tasks follow others"
+        )
+
+
+def _check_shared_room(part: GpuPlan) -> None:
+    """A task of no slots runs on the unit of the task before it, so that one must start first."""
+    release = part.tasks[["pool", "after_counter", "after_level"]]
+    is_led = np.append(False, release[1:] == release[:-1]) & (part.tasks["follows"] == NONE)
+    if ((part.tasks["slots"] == 0) & ~is_led).any():
+        raise InputError(
+            f"the plan of GPU {part.rank}: a task of no slots needs the pool and the release "
+            "of the task before it"
         )
 
 

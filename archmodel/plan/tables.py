@@ -87,7 +87,7 @@ class Task(NamedTuple):
     after_counter: int = NONE
     after_level: int = 0
     done: int = NONE  # the counter that rises by one when it has ended and its stores have landed
-    slots: int = 1  # of its unit's `compute.workgroups`
+    slots: int = 1  # of its unit's `compute.workgroups`; 0 shares the previous task's room
     depth: int = 2  # repeats and steps in flight at once
     stage: int = 0  # of the workload
     in_kernel: int = False  # it is a workgroup of its stage's kernel, which the arbiter protects

@@ -13,7 +13,7 @@ from archmodel.collectives import library, msccl_xml, verifier
 from archmodel.collectives.chunks import chunk_size, contributed, promised
 from archmodel.collectives.dialects import warn_if_passed_over
 from archmodel.collectives.program import CUSTOM, PROTOCOLS, Program
-from archmodel.collectives.runtime import IN_SWITCH, add_collective, algorithm_for, is_symmetric
+from archmodel.collectives.runtime import IN_SWITCH, add_collective, choose, is_symmetric
 from archmodel.errors import InputError, NotApplicableError, did_you_mean, place
 from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike, plain_suffix
@@ -48,14 +48,21 @@ class Case(NamedTuple):
 
     def settled(self, machine: Machine) -> "Case":
         """With the machine's choices filled in. Only kernels with FIFOs have a protocol."""
-        if isinstance(self.collective, Program):
-            algorithm, protocol = self.collective.name, self.collective.protocol.name
+        subject, gpus, size_bytes, algorithm, protocol, engine = self
+        if isinstance(subject, Program):
+            algorithm = subject.name
+            protocol = protocol or subject.protocol.name if engine == "sm" else None
         else:
-            algorithm = self.algorithm or algorithm_for(machine, self.name, self.engine, self.gpus)
-            protocol = machine.collective.protocol_for(self.gpus, self.size_bytes)
-        has_protocol = self.engine == "sm" and algorithm != IN_SWITCH
-        protocol = self.protocol or protocol
-        return self._replace(algorithm=algorithm, protocol=protocol if has_protocol else None)
+            algorithm, protocol, _ = choose(
+                machine,
+                subject,
+                gpus,
+                size_bytes,
+                engine=engine,
+                algorithm=algorithm,
+                protocol=protocol,
+            )
+        return self._replace(algorithm=algorithm, protocol=protocol)
 
     @property
     def scheme(self) -> str:
@@ -187,9 +194,9 @@ def plan_alone(machine: Machine, case: Case, *, all_gpus: bool = False) -> Plan:
 def _in_place(machine: Machine, case: Case) -> bool:
     if isinstance(case.collective, Program):
         return case.collective.layout.in_place and case.name != CUSTOM
-    if case.name == ALL_GATHER:
-        return machine.collective.in_place
-    return case.name in (ALL_REDUCE, REDUCE_SCATTER)
+    if case.name in (ALL_REDUCE, REDUCE_SCATTER) and case.engine != "sm":
+        return True
+    return machine.collective.in_place and case.name in STANDARD[:3]
 
 
 def _subject(collective: PathLike | Program) -> str | Program:

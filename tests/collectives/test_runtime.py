@@ -49,7 +49,7 @@ def link_bytes(outcome, column="payload_bytes"):
 def test_every_algorithm_delivers_its_result(run, name, how, settings):
     choices = {"protocol": how} if how in PROTOCOLS else {"engine": how}
     for algorithm in library.algorithms(name):
-        two_nodes = algorithm in ("hierarchical", "two-step", "striped", "rails")
+        two_nodes = algorithm in ("hierarchical", "two-step", "striped", "rails", "rail-trees")
         nodes = {"nodes.gpus_per_node": 2} if two_nodes else {}
         run(
             name,

@@ -88,11 +88,8 @@ def test_a_poor_fit_says_so_on_the_screen_and_in_the_config(cli, tiny_config):
     ("text", "cause"),
     [
         ("hello\n", "no times"),
-        (
-            "collective,gpus,nodes,bytes,time_us,machine\nallgather,4,1,64,5,a100\n"
-            "allgather,4,2,64,5,a100",
-            "one size of node at a time",
-        ),
+        ("collective,gpus,bytes,time_us,library\nallgather,4,64,5,mpi", "not nccl or multimem"),
+        ("collective,gpus,bytes,time_us,channels\nallgather,4,64,5,0", "channels must be positive"),
         ("bytes,time_us\n1024,5\n", "--collective"),
         ("collective,bytes,time_us\nall-gather,1024,5\n", "--gpus"),
         ("collective,gpus,bytes,time_us\nall-gather,2,1024,-5\n", "line 2"),

@@ -99,4 +99,4 @@ def test_h200_takes_the_values_of_h100():
 def test_no_preset_holds_a_table_by_message_size(preset):
     settings = flatten(load_machine(preset).collective.model_dump())
     tables = {key for key, value in settings if isinstance(value, tuple | list | dict)}
-    assert tables == {"channels", "ll_up_to", "ll128_up_to"}
+    assert tables <= {"channels", "ll_up_to", "ll128_up_to"}

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from archmodel.collectives.chunks import Span, chunk_of
-from archmodel.machine.collective import for_gpus
 from archmodel.plan import Access, Buffer, GpuBuilder, PlanBuilder, Wait
 from archmodel.plan.software import launched
 
@@ -37,8 +36,8 @@ class Call:
         return self.plan.units_of(self.pool)
 
     @property
-    def channels(self) -> int:
-        return min(for_gpus(self.plan.machine.collective.channels, self.size), self.units)
+    def size_bytes(self) -> int:
+        return sum(self.chunk(self.input, rank).size_bytes for rank in range(self.size))
 
     def chunk(self, buffer: Buffer, rank: int) -> Span:
         whole = chunk_of(buffer, rank)
@@ -47,9 +46,11 @@ class Call:
     def counter(self, *name: Hashable, count: int = 1) -> int:
         return self.plan.counter((f"collective {self.number}", *name), count)
 
-    def staging(self, purpose: str, size_bytes: int) -> Buffer:
+    def staging(self, purpose: str, size_bytes: int, chunk_bytes: int = 0) -> Buffer:
         name = f"{purpose} of collective {self.number}"
-        return self.plan.buffer(name, max(size_bytes, 1), watched=self.input.watched)
+        return self.plan.buffer(
+            name, max(size_bytes, 1), chunk_bytes=chunk_bytes, watched=self.input.watched
+        )
 
     def access(self, address: int, run: "Run") -> Access:
         """A run of pieces, counted from `address`."""

@@ -12,9 +12,16 @@ from typing import NamedTuple
 
 from archmodel.collectives.chunks import Span, chunk_size
 from archmodel.collectives.program import Block, Dependency, Protocol
-from archmodel.collectives.runtime.call import Call, Run, runs, shares
+from archmodel.collectives.runtime.blocks import (
+    MIN_LANE_BYTES,
+    PIECE_BYTES,
+    PIECES_IN_FLIGHT,
+    ThreadBlocks,
+    moving_ns,
+)
+from archmodel.collectives.runtime.call import Run, runs, shares
 from archmodel.collectives.runtime.schedule import BoundStep, Connection, Move, Schedule
-from archmodel.errors import NotApplicableError
+from archmodel.collectives.runtime.transport import Transport
 from archmodel.plan import (
     LOCAL,
     NONE,
@@ -22,17 +29,13 @@ from archmodel.plan import (
     GpuBuilder,
     Signal,
     TaskBuilder,
-    TrafficClass,
     UnitKind,
     Wait,
 )
 
-PIECE_BYTES = 8 << 10  # 512 threads move 16 bytes each, flags included
-PIECES_IN_FLIGHT = 8  # NCCL's unrolling
 # Under LL each wavefront passes its data on alone. Large pieces would add their length to each hop.
 LL_PIECE_BYTES, LL_PIECES_IN_FLIGHT = 2 << 10, 16
 MIN_SLICE_BYTES = 32 << 10
-MIN_LANE_BYTES = 512  # a wavefront's worth
 
 
 class Segment(NamedTuple):
@@ -44,20 +47,9 @@ class Segment(NamedTuple):
     message_offset: int
 
 
-@dataclass(frozen=True)
-class Transport:
-    """What sets the built-in collectives apart from MSCCL's interpreter, which is the default."""
-
-    protocol: Protocol
-    channels: int = 1  # copy the program's blocks, each on a lane of every chunk, up to this many
-    direct: bool = False  # what is only to be stored skips the FIFO
-    whole_steps: bool = False  # shrink the tile until every step is one message
-    forwarding_source: str | None = None  # the label of steps that receive and add nothing
-
-
 def slice_bytes(protocol: Protocol, message_bytes: int) -> int:
-    """Under Simple, half of a message in whole lines."""
-    if has_flags(protocol):
+    """Under Simple, half of a message that takes several slots, in whole lines."""
+    if protocol.slots_per_message == 1:
         return message_bytes
     return max(chunk_size(message_bytes, 2, 128), MIN_SLICE_BYTES)
 
@@ -67,34 +59,22 @@ def has_flags(protocol: Protocol) -> bool:
     return protocol.line_payload_bytes < protocol.line_bytes
 
 
-def block_slots(call: Call, blocks: int) -> int:
-    """Blocks spin on one another, so all must be resident. Each keeps a unit if there is room."""
-    workgroups = call.plan.machine.compute.workgroups
-    if blocks > call.units * workgroups:
-        raise NotApplicableError(
-            f"the collective's {blocks} thread blocks must be resident together, "
-            f"but {call.units} compute units hold {call.units * workgroups}"
-        )
-    return workgroups // -(-blocks // call.units)
-
-
 class Kernel:
     def __init__(self, schedule: Schedule, transport: Transport, label: str) -> None:
         self.schedule, self.transport, self.label = schedule, transport, label
         self.call, program, protocol = schedule.call, schedule.program, transport.protocol
         self.machine = self.call.plan.machine
-        self.costs = self.machine.collective.costs(protocol.name)
-        blocks = max(1, *(len(rank.blocks) for rank in program.ranks))
+        self.costs, self.start_ns = transport.costs, transport.costs.start_ns
+        self.blocks = max(1, *(len(self._thread_blocks(rank)) for rank in range(program.gpus)))
         wire_bytes, self.depth = PIECE_BYTES, PIECES_IN_FLIGHT
         if protocol.name == "LL":
             wire_bytes, self.depth = LL_PIECE_BYTES, LL_PIECES_IN_FLIGHT
         self.piece_bytes = wire_bytes * protocol.line_payload_bytes // protocol.line_bytes
-        # As in NCCL, a small buffer takes fewer channels.
-        lanes = min(transport.channels // blocks, schedule.chunk_bytes // self.piece_bytes)
+        # A lane has at least one piece to move.
+        lanes = min(transport.channels // self.blocks, schedule.chunk_bytes // self.piece_bytes)
         self.lanes = shares(schedule.chunk_bytes, lanes, MIN_LANE_BYTES)
         if (pass_bytes := self.machine.collective.pass_size) and not has_flags(protocol):
-            self.piece_bytes, self.depth = pass_bytes, 1
-        self.slots = block_slots(self.call, blocks * len(self.lanes))
+            self.piece_bytes, self.depth = pass_bytes // (2 if transport.split_blocks else 1), 1
 
         most_chunks = max((step.count for _, step in program.steps()), default=1) or 1
         self.tile_bytes = protocol.tile_bytes
@@ -117,22 +97,27 @@ class Kernel:
         size_bytes = len(connections) * len(self.lanes) * self._fifo_bytes
         self._fifos = self.call.staging(f"{label} FIFOs", size_bytes)
 
+    def _thread_blocks(self, rank: int) -> list[list[int]]:
+        """The numbers of the program's blocks that each thread block of a lane runs."""
+        blocks, transport = self.schedule.program.ranks[rank].blocks, self.transport
+        if not transport.split_blocks:
+            return [[number] for number in range(len(blocks))]
+        groups: dict[int, list[int]] = {}
+        for number, block in enumerate(blocks):
+            groups.setdefault(block.channel % transport.channels, []).append(number)
+        return list(groups.values())
+
     def add(self, rank: int, gpu: GpuBuilder, after: Wait) -> Wait:
         """Add one rank's blocks. Returns their end."""
-        done, blocks = gpu.counter(), self.schedule.program.ranks[rank].blocks
+        blocks = ThreadBlocks(self.call, gpu, self.label, after, self.blocks * len(self.lanes))
+        program = self.schedule.program.ranks[rank].blocks
         for lane in range(len(self.lanes)):
-            for number in range(len(blocks)):
-                task = gpu.task(
-                    self.call.pool,
-                    self.label,
-                    traffic_class=TrafficClass.COMMUNICATION,
-                    after=after,
-                    done=done,
-                    slots=self.slots,
-                    depth=self.depth,
-                )
-                _BlockWriter(self, task, rank, number, lane).write()
-        return Wait(done, len(blocks) * len(self.lanes)) if blocks else after
+            for numbers in self._thread_blocks(rank):
+                # Half of a channel's threads send, or sum upwards; the others work the other way.
+                parts = min(len(numbers), 2 * len({program[number].channel for number in numbers}))
+                for number, task in zip(numbers, blocks.add(self.depth, len(numbers)), strict=True):
+                    _BlockWriter(self, task, rank, number, lane, parts).write()
+        return blocks.close()
 
     def flag_bytes(self, payload_bytes: int) -> int:
         protocol = self.transport.protocol
@@ -213,7 +198,11 @@ class _Fifo:
 
 
 class _BlockWriter:
-    def __init__(self, kernel: Kernel, task: TaskBuilder, rank: int, number: int, lane: int):
+    def __init__(
+        self, kernel: Kernel, task: TaskBuilder, rank: int, number: int, lane: int, parts: int
+    ) -> None:
+        self.parts = parts  # of its thread block, which share the unit's rate
+        self.busy_parts = parts
         self.kernel, self.task, self.rank, self.number, self.lane = kernel, task, rank, number, lane
         schedule, self.call, self.protocol = kernel.schedule, kernel.call, kernel.transport.protocol
         self.blocks: Sequence[Block] = schedule.program.ranks[rank].blocks
@@ -225,8 +214,12 @@ class _BlockWriter:
 
     def write(self) -> None:
         kernel, lane = self.kernel, self.kernel.lanes[self.lane]
-        self.task.step()  # a block may have nothing to move
-        for index, offset in enumerate(range(0, lane.size_bytes, kernel.tile_bytes)):
+        block, offsets = self.blocks[self.number], range(0, lane.size_bytes, kernel.tile_bytes)
+        for index, offset in enumerate(offsets):
+            # Receivers have nothing to do until a first tile is sent, nor senders after their last.
+            leads = block.receive_peer < 0 and offset == offsets[0]
+            trails = block.send_peer < 0 and offset == offsets[-1]
+            self.busy_parts = -(-self.parts // 2) if leads or trails else self.parts
             self.unlanded.clear()
             for operation in kernel.schedule.operations[self.rank][self.number]:
                 self._operation(operation, index, lane.part(offset, kernel.tile_bytes))
@@ -278,6 +271,8 @@ class _BlockWriter:
                 signals.append(Signal(incoming.counter("room"), incoming.peer))
             if signals:
                 self.task.step(signals=signals, fence=kind.sends and not self.flagged)
+        if len(slices) == 1 and self.protocol.slots_per_message > 1 and self.kernel.costs.step_ns:
+            self.task.step(delay_ns=self.kernel.costs.step_ns)  # an empty slice has its handshake
         incoming.messages += bool(slices and staged_in)
         outgoing.messages += bool(slices and staged_out)
 
@@ -313,18 +308,27 @@ class _BlockWriter:
             if kind.receives and self.flagged:
                 polls.append(Wait(self.incoming.flags(run), run.piece_bytes, counter_stride=1))
             if index == 0:
+                if polls:
+                    self._prefetch(segment)
                 self.task.step(waits=waits + polls, delay_ns=kernel.costs.step_ns)
             if not stores:
                 continue
             sums = sum(1 << bit for bit, load in enumerate(loads) if not load.overhead)
-            moved = run.piece_bytes * sum(not access.overhead for access in loads + stores)
             self.task.step(
                 waits=polls,
                 loads=[load._replace(source=source) for load in loads],
-                delay_ns=moved / (kernel.costs.unit_gb_per_s or float("inf")),
+                delay_ns=self.busy_parts
+                * moving_ns(self.call, kernel.costs.unit_gb_per_s, loads, stores),
                 stores=[s._replace(sums=0 if s.overhead else sums, source=source) for s in stores],
                 repeat=run.repeat,
             )
+
+    def _prefetch(self, segment: Segment) -> None:
+        """A block asks for its own data before it polls for the peer's."""
+        size_bytes = min(segment.size_bytes, self.kernel.depth * self.kernel.piece_bytes)
+        if segment.move.reads and self.kernel.machine.collective.cached:
+            starts = [address + segment.offset for address in segment.move.reads]
+            self.task.step(loads=[Access(start, size_bytes, overhead=True) for start in starts])
 
     def _loads(self, segment: Segment, run: Run, receives: bool, staged: bool) -> list[Access]:
         move, fifo = segment.move, self.incoming

@@ -6,7 +6,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from archmodel.collectives.chunks import Span, chunk_size
-from archmodel.collectives.program import Block, Buffer, Dependency, Kind, Place, Program, Step
+from archmodel.collectives.execution import chunk_events
+from archmodel.collectives.program import (
+    CUSTOM,
+    Block,
+    Buffer,
+    Dependency,
+    Kind,
+    Place,
+    Program,
+    Step,
+)
 from archmodel.collectives.runtime.call import Call
 from archmodel.errors import NotApplicableError
 from archmodel.trace.model import ALL_GATHER
@@ -67,6 +77,8 @@ class Schedule:
         if program.collective == ALL_GATHER and program.layout.in_place:
             for rank in range(program.gpus):
                 self._fetch_own_chunk(rank)
+        elif program.layout.in_place and call.input != call.output and program.collective != CUSTOM:
+            self._leave_input_alone()
         self._pair_messages()
 
     def incoming(self, rank: int, block: Block) -> Connection:
@@ -120,6 +132,23 @@ class Schedule:
                 if move.write is None and address not in copied:
                     move.write = address
                     copied.add(address)
+
+    def _leave_input_alone(self) -> None:
+        """Run an in-place program out of place: what it writes, it later reads from the output."""
+        source, shift = self.call.input, self.call.output.address - self.call.input.address
+        ending = {
+            (rank, block, operation.last_step): operation.moves
+            for rank, blocks in enumerate(self.operations)
+            for block, operations in enumerate(blocks)
+            for operation in operations
+        }
+        written: set[tuple[int, int]] = set()
+        for position, _, is_last in chunk_events(self.program):
+            for move in ending.get(position, ()) if is_last else ():
+                move.reads = [at + shift * ((position.rank, at) in written) for at in move.reads]
+                if move.write is not None and source.address <= move.write < source.end:
+                    written.add((position.rank, move.write))
+                    move.write += shift
 
     def _pair_messages(self) -> None:
         sent: dict[tuple[int, int, int], list[Move]] = defaultdict(list)

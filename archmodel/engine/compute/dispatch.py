@@ -98,7 +98,10 @@ def dispatch(compute: Compute) -> None:
                 break
             pop(compute.task_lists, lane.ready)
             for index in range(task.first_mate, task.end_mate):
-                _start_task(compute, index, _take_emptiest_unit(compute, lane, task))
+                if task.slots:
+                    _start_task(compute, index, _take_emptiest_unit(compute, lane, task))
+                else:  # a part of the task before it
+                    _start_task(compute, index, compute.tasks[index - 1].unit)
                 started += 1
 
 

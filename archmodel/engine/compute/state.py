@@ -107,8 +107,10 @@ def _load_program(arena: Arena, plan: Plan, part: GpuPlan, compute: Compute) -> 
     _load_counters(arena, plan, part, compute)
     _load_pools(arena, plan, compute)
 
-    smallest = compute.tasks.array["slots"].min(initial=GRAINS)
+    slots = compute.tasks.array["slots"]
+    smallest = slots.min(initial=GRAINS, where=slots > 0)
     places = int((units["slots"][units["kind"] != UnitKind.HOST] // smallest).sum())
+    places += int((slots == 0).sum())
     on_host = int((units["kind"][own_units] == UnitKind.HOST).sum())
     # A persistent workgroup runs two tiles at once, and one may outlast the room that it held.
     workers = int(

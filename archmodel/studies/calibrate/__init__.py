@@ -5,11 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import tomli_w
 
-from archmodel.collectives.runtime import IN_SWITCH
 from archmodel.errors import InputError, require, warn
 from archmodel.io.guard import guarded
 from archmodel.io.output import atomic_text, check_writable
@@ -20,7 +18,7 @@ from archmodel.machine.keys import field_of, flatten, nested
 from archmodel.machine.loading import CONFIG_VERSION, config_path
 from archmodel.plan.scale import current_setting
 from archmodel.results import Result, provenance
-from archmodel.studies.calibrate.fitting import Times, fit, value_of
+from archmodel.studies.calibrate.fitting import fit, value_of
 from archmodel.studies.calibrate.measurements import Measurement, read_measurements
 from archmodel.studies.calibrate.points import (
     assign_use,
@@ -30,14 +28,13 @@ from archmodel.studies.calibrate.points import (
     on_nodes_of,
     within,
 )
-from archmodel.studies.collective import Case, bus_share, plan_alone
+from archmodel.studies.calibrate.trials import NODE_KEY, Times, case_for, simulated_us
+from archmodel.studies.collective import bus_share
 from archmodel.studies.scaled import scale_facts, takes_scale
-from archmodel.studies.simulate import Progress, run_plans
-from archmodel.trace.model import ALL_REDUCE
+from archmodel.studies.simulate import Progress
 from archmodel.units import parse_size
 
 DEFAULT_MAX_BYTES = 256 << 20
-IN_SWITCH_FROM_BYTES = 32 << 20  # the smallest all-reduce that we take to have used the switch
 # Past either of these, on the points of one use and collective, a fit is called poor.
 POOR_MEAN_ERROR, POOR_MAX_ERROR = 0.15, 0.30
 LEAST_LOAD = 0.25  # of a link, by the fastest point, for the points to show its rate
@@ -72,22 +69,20 @@ def calibrate(
         field_of(key)
     found = [point for path in paths for point in read_measurements(path, collective, gpus)]
     config, found = choose_machine(config, found, paths[0])
-    settings = node_settings(found, paths[0]) | dict(flatten(overrides or {}))
+    given = dict(flatten(overrides or {}))
+    settings = node_settings(found) | given
     base = load_machine(config, settings)
-    found = merge_repeats(on_nodes_of(base, found, paths[0]))
+    found = merge_repeats(on_nodes_of(base, found, paths[0], is_given=NODE_KEY in given))
     points = assign_use(within(found, parse_size(max_bytes), paths[0]), paths[0])
-    cases = cases_for(base, [*points, *found])[: len(points)]  # the largest show the algorithm
 
-    def simulate(machine: Machine, chosen: Sequence[Case]) -> Times:
+    def simulate(machine: Machine, chosen: Sequence[Measurement]) -> Times:
         return simulated_us(machine, chosen, jobs=jobs, progress=progress)
 
-    fitted = [index for index, point in enumerate(points) if point.use == "fit"]
-    measured_us = np.array([points[index].time_us for index in fitted])
-    values = fit(base, [cases[index] for index in fitted], measured_us, simulate, keep)
+    values = fit(base, [point for point in points if point.use == "fit"], simulate, keep)
     if not values:
         raise InputError("--keep leaves no key to fit")
     machine = load_machine(base, values)
-    table = _points_table(points, cases, simulate(machine, cases))
+    table = _points_table(machine, points, simulate(machine, points))
     summary = _summary(table)
     doubts = [*_poor_errors(summary), *_unseen_rates(values, points)]
     if estimate := scale_facts(current_setting().used).get("estimate"):
@@ -108,48 +103,8 @@ def calibrate(
     return Result(tables, provenance("calibrate", machine, options=arguments))
 
 
-def cases_for(machine: Machine, points: Sequence[Measurement]) -> list[Case]:
-    """How to simulate each point. An all-reduce that beats every ring was added in the switch."""
-    link = machine.link
-    ring_limit = link.gb_per_s * link.packet_bytes / (link.packet_bytes + link.header_bytes)
-    in_switch = {
-        point.gpus
-        for point in points
-        if machine.switch.reduces
-        and (point.collective, point.nodes) == (ALL_REDUCE, 1)
-        and _bus_gb_per_s(point) > 1.1 * ring_limit
-    }
-    cases = []
-    for collective, gpus, size_bytes, *_ in points:
-        uses_switch = collective == ALL_REDUCE and gpus in in_switch
-        algorithm = IN_SWITCH if uses_switch and size_bytes >= IN_SWITCH_FROM_BYTES else None
-        cases.append(Case(collective, gpus, size_bytes, algorithm).settled(machine))
-    return cases
-
-
-def simulated_us(
-    machine: Machine,
-    cases: Sequence[Case],
-    *,
-    jobs: int | None = None,
-    progress: Progress | None = None,
-) -> Times:
-    plans = {str(index): plan_alone(machine, case) for index, case in enumerate(cases)}
-    done = dict.fromkeys(plans, 0.0)
-    total_bytes = sum(case.size_bytes for case in cases)
-
-    def advance(label: str, fraction: float) -> None:
-        done[label] = fraction * cases[int(label)].size_bytes / total_bytes
-        if progress:
-            progress("simulating", sum(done.values()))
-
-    runs = run_plans(plans, jobs=jobs, progress=advance)
-    return np.array([run.outcome.time_us for run in runs.values()])
-
-
-def _points_table(
-    points: Sequence[Measurement], cases: Sequence[Case], times_us: Times
-) -> pd.DataFrame:
+def _points_table(machine: Machine, points: Sequence[Measurement], times_us: Times) -> pd.DataFrame:
+    cases = [case_for(machine, point) for point in points]
     table = pd.DataFrame(points).rename(
         columns={"time_us": "measured_us", "size_bytes": "buffer_bytes"}
     )
@@ -168,6 +123,7 @@ def _summary(points: pd.DataFrame) -> pd.DataFrame:
 
 def _poor_errors(summary: pd.DataFrame) -> list[str]:
     is_poor = (summary["mean_error"] > POOR_MEAN_ERROR) | (summary["max_error"] > POOR_MAX_ERROR)
+    is_poor &= summary["use"] != "report"
     return [
         f"the fitted config errs by up to {row.max_error:.0%} (mean {row.mean_error:.0%}) on the "
         f"`{row.use}` points of {row.collective}; check the GPU, the nodes and the channels"

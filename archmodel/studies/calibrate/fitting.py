@@ -5,72 +5,76 @@ Gauss-Newton steps on those, with slopes from simulations, converge in a few rou
 stands in for the engine.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from functools import reduce
 
 import numpy as np
-from numpy.typing import NDArray
 
+from archmodel.collectives.runtime import IN_SWITCH
 from archmodel.errors import require
 from archmodel.machine import Machine, load_machine
-from archmodel.studies.collective import Case
+from archmodel.machine.collective import MULTIMEM
+from archmodel.studies.calibrate.measurements import Measurement
+from archmodel.studies.calibrate.trials import Times, case_for, machine_for
 
-Times = NDArray[np.float64]
-Simulate = Callable[[Machine, Sequence[Case]], Times]
+Simulate = Callable[[Machine, Sequence[Measurement]], Times]
 
 MAX_ROUNDS = 8
-SETTLED, CLOSE = 0.0005, 0.003  # the last round gains, or leaves, less root mean square error
+LEAST_GAIN = 0.002  # in root mean square error; simulated times are too rough to show less
 PROBE_NS, PROBE_BYTES, PROBE_SHARE = 500, 8, 0.1  # how far a key moves to show its slope
 MAX_RATE_CHANGE = 2  # in one round
 DAMPING = 1e-3  # the error that a probe's length is worth, so that a flat direction stays put
 UNLIMITED_UNIT_GB_PER_S = 50  # where a fit starts if the machine sets no rate
-HEADER = "link.header_bytes"
-NETWORK = ["nodes.gb_per_s", "nodes.post_ns", "nodes.latency_ns"]
+HEADER, REQUEST, NETWORK = "link.header_bytes", "link.request_bytes", "network"
+# Simple goes first: only its large messages show the link, on which the others depend.
+GROUPS = "Simple", "LL128", "LL", MULTIMEM, IN_SWITCH, NETWORK
 
 
 def fit(
     machine: Machine,
-    cases: Sequence[Case],
-    measured_us: Times,
+    points: Sequence[Measurement],
     simulate: Simulate,
     keep: Collection[str] = (),
 ) -> dict[str, float]:
-    """Each protocol's points fix its own keys, one key at most for each point.
-
-    Simple goes first: only its large messages show the link, on which the others depend. Points
-    that span nodes go last, and fix nothing but the network.
-    """
-    per_node = machine.nodes.gpus_per_node
-    across = [bool(per_node and case.gpus > per_node) for case in cases]
-    rounds = [
-        (
-            _keys(machine, protocol, keep),
-            [i for i, case in enumerate(cases) if case.protocol == protocol and not across[i]],
-        )
-        for protocol in ("Simple", "LL128", "LL", None)
-    ]
-    rounds.append((NETWORK, [index for index, spans in enumerate(across) if spans]))
+    """Each group of points fixes its own keys, one key at most for each point."""
+    groups = defaultdict(list)
+    for point in points:
+        groups[_group(machine, point)].append(point)
     values: dict[str, float] = {}
-    for candidates, members in rounds:
-        if keys := [key for key in candidates if key not in keep][: len(members)]:
-            trial, chosen = load_machine(machine, values), [cases[index] for index in members]
-            values |= _least_squares(trial, keys, chosen, measured_us[members], simulate)
+    for name in filter(groups.__contains__, GROUPS):
+        members = groups[name]
+        stated = set.intersection(*({key for key, _ in point.settings} for point in members))
+        free = [key for key in _keys(machine, name, keep) if key not in {*keep, *stated, *values}]
+        if keys := free[: len(members)]:
+            values |= _least_squares(load_machine(machine, values), keys, members, simulate)
     return values
 
 
-def _keys(machine: Machine, protocol: str | None, keep: Collection[str]) -> list[str]:
-    """The most telling first. Only a collective in the switch has no protocol."""
-    if protocol is None:
-        return ["switch.reduce_gb_per_s", "switch.start_ns"]
-    start, rate, step = (
-        f"collective.{protocol.lower()}.{name}" for name in ("start_ns", "unit_gb_per_s", "step_ns")
-    )
-    if protocol != "Simple":
-        return [start, rate, step] if protocol == "LL" else [rate, start, step]
-    link = HEADER if "link.gb_per_s" in keep else "link.gb_per_s"
+def _group(machine: Machine, point: Measurement) -> str:
+    if point.nodes > 1:
+        return NETWORK
+    is_multimem = machine_for(machine, point).collective.library == MULTIMEM
+    return case_for(machine, point).protocol or (MULTIMEM if is_multimem else IN_SWITCH)
+
+
+def _keys(machine: Machine, group: str, keep: Collection[str]) -> list[str]:
+    """The most telling first."""
+    if group == NETWORK:
+        return ["nodes.gb_per_s", "nodes.post_ns", "nodes.latency_ns"]
+    section = f"collective.{group.lower().replace('-', '_')}"
+    start, rate, step = (f"{section}.{name}" for name in ("start_ns", "unit_gb_per_s", "step_ns"))
+    if group in (MULTIMEM, IN_SWITCH):
+        start = start if machine.switch.start_ns is None else "switch.start_ns"
+        # Every sum in the switch is asked of every GPU, so these points show a request's cost.
+        return [start, REQUEST] if group == MULTIMEM else [rate, start, "switch.reduce_gb_per_s"]
+    if group != "Simple":
+        return [start, rate, step] if group == "LL" else [rate, start, step]
+    links = ["link.gb_per_s", HEADER, *[REQUEST] * machine.collective.pull]
+    link = [key for key in links if key not in keep][:1]  # these points cannot tell them apart
     if machine.collective.pass_size:  # a block's rate then follows from the latencies
-        return [link, start, step]
-    return [link, start, rate, step]
+        return [*link, start, step]
+    return [*link, start, rate, step]
 
 
 def value_of(machine: Machine, key: str) -> float:
@@ -81,15 +85,12 @@ def value_of(machine: Machine, key: str) -> float:
 
 
 def _least_squares(
-    machine: Machine,
-    keys: Sequence[str],
-    cases: Sequence[Case],
-    measured_us: Times,
-    simulate: Simulate,
+    machine: Machine, keys: Sequence[str], points: Sequence[Measurement], simulate: Simulate
 ) -> dict[str, float]:
-    """The values with the least sum of squared relative errors."""
+    """The values with the least sum of squared relative errors. They move only for a real gain."""
+    measured_us = np.array([point.time_us for point in points])
     is_rate = np.array([key.endswith("gb_per_s") for key in keys])
-    lengths = np.array([PROBE_BYTES if key == HEADER else PROBE_NS for key in keys])
+    lengths = np.array([PROBE_BYTES if key in (HEADER, REQUEST) else PROBE_NS for key in keys])
     least = np.array([key.endswith("latency_ns") for key in keys], float)  # a hop takes time
 
     def values_at(point: Times) -> dict[str, float]:
@@ -100,12 +101,14 @@ def _least_squares(
         }
 
     def errors_at(point: Times) -> Times:
-        return simulate(load_machine(machine, values_at(point)), cases) / measured_us - 1
+        return simulate(load_machine(machine, values_at(point)), points) / measured_us - 1
 
     point = np.array([value_of(machine, key) for key in keys])
     point[is_rate] = 1 / point[is_rate]
     errors = errors_at(point)
     for _ in range(MAX_ROUNDS):
+        if _rms(errors) < LEAST_GAIN:
+            break
         probes = np.where(is_rate, point * PROBE_SHARE, lengths)
         slopes = [  # for a move of one probe; a start only delays all that follows
             PROBE_NS / 1e3 / measured_us
@@ -116,14 +119,13 @@ def _least_squares(
         lowest = np.where(is_rate, point / MAX_RATE_CHANGE, least)
         highest = np.where(is_rate, point * MAX_RATE_CHANGE, np.inf)
         bounds = (lowest - point) / probes, (highest - point) / probes
-        gain = 0.0
         for move in _moves(np.transpose(slopes), errors, bounds):
             trial = np.maximum(point + move * probes, lowest)
             trial_errors = errors_at(trial)
-            if (gain := _rms(errors) - _rms(trial_errors)) > 0:
+            if _rms(errors) - _rms(trial_errors) > LEAST_GAIN:
                 point, errors = trial, trial_errors
                 break
-        if gain < SETTLED or _rms(errors) < CLOSE:
+        else:
             break
     return values_at(point)
 
@@ -139,7 +141,16 @@ def _moves(slopes: Times, errors: Times, bounds: tuple[Times, Times]) -> list[Ti
     matrix = np.vstack([slopes, DAMPING * np.eye(count)])
     together = solve(matrix, np.concatenate([-errors, np.zeros(count)]), bounds, method="bvls").x
     alone = np.diag(np.clip(-errors @ slopes / (matrix**2).sum(axis=0), *bounds))
-    return [together, together / 2, *sorted(alone, key=lambda move: _rms(errors + slopes @ move))]
+
+    def promised(move: Times) -> float:
+        return _rms(errors) - _rms(errors + slopes @ move)
+
+    moves = [
+        together,
+        together / 2,
+        *sorted(alone if count > 1 else [], key=promised, reverse=True),
+    ]
+    return [move for move in moves if promised(move) > LEAST_GAIN]
 
 
 def _rms(errors: Times) -> float:

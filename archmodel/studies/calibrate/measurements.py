@@ -1,14 +1,15 @@
 """Read measured times of collectives: what nccl-tests and rccl-tests write, or a CSV table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from archmodel import limits
 from archmodel.errors import InputError, warn
 from archmodel.io import csv_table, foreign
 from archmodel.io.paths import PathLike
 from archmodel.io.text import read_text
+from archmodel.machine.collective import MULTIMEM
 from archmodel.studies.calibrate import perf_report, perf_test
 from archmodel.studies.calibrate.perf_log import read_log
 from archmodel.studies.calibrate.perf_test import PerfTest, UnusableError, program_in
@@ -31,8 +32,9 @@ class Measurement(NamedTuple):
     time_us: float
     nodes: int = 1
     device: str = ""  # the GPU's name, or a table's `machine`
-    use: str = ""  # `fit` or `judge`, if the file says
+    use: str = ""  # `fit`, `judge` or `report`, if the file says
     states_nodes: bool = False
+    settings: tuple[tuple[str, Any], ...] = ()  # config keys that describe this one test
 
 
 def read_measurements(
@@ -126,12 +128,28 @@ def _from_row(
     nodes = row.integer("nodes") if cells.get("nodes") else None
     count = _checked_gpus(row.integer("gpus") if cells.get("gpus") else gpus, nodes, row.place)
     use, time_us = cells.get("use", "").lower(), row.number("time_us")
-    if use not in ("", "fit", "judge"):
-        raise InputError(f"{row.place}: use is {use[:40]!r}, not fit or judge")
+    if use not in ("", "fit", "judge", "report"):
+        raise InputError(f"{row.place}: use is {use[:40]!r}, not fit, judge or report")
     if (size_bytes := _size(row)) < 0 or time_us <= 0:
         raise InputError(f"{row.place}: bytes and time_us must be positive")
     device = cells.get("machine", "")
-    return Measurement(name, count, size_bytes, time_us, nodes or 1, device, use, bool(nodes))
+    point = Measurement(name, count, size_bytes, time_us, nodes or 1, device, use, bool(nodes))
+    return point._replace(settings=tuple(_settings(row)))
+
+
+def _settings(row: csv_table.Row) -> Iterator[tuple[str, Any]]:
+    if library := row.cells.get("library", "").lower():
+        if library not in ("nccl", "rccl", MULTIMEM):
+            raise InputError(f"{row.place}: library is {library[:40]!r}, not nccl or multimem")
+        yield "collective.library", MULTIMEM if library == MULTIMEM else "nccl"
+    for column, key, read in (
+        ("channels", "collective.channels", row.integer),
+        ("card_gb_per_s", "nodes.gb_per_s", row.number),
+    ):
+        if row.cells.get(column):
+            if (value := read(column)) <= 0:
+                raise InputError(f"{row.place}: {column} must be positive")
+            yield key, value
 
 
 def _size(row: csv_table.Row) -> int:

@@ -12,6 +12,7 @@ from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, preset_names
 from archmodel.machine.loading import DEFAULT_PRESET
 from archmodel.studies.calibrate.measurements import Measurement
+from archmodel.studies.calibrate.trials import NODE_KEY
 from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER
 from archmodel.units import format_size
 
@@ -42,26 +43,26 @@ def choose_machine(
     return config or DEFAULT_PRESET, points
 
 
-def node_settings(points: Sequence[Measurement], path: PathLike) -> dict[str, Any]:
+def node_settings(points: Sequence[Measurement]) -> dict[str, Any]:
+    """The size of a node, if it is the same in every test."""
     sizes = {point.gpus // point.nodes for point in points if point.nodes > 1}
-    if len(sizes) > 1:
-        raise InputError(f"{path}: the tests have nodes of different sizes; fit them one by one")
-    return {"nodes.gpus_per_node": sizes.pop()} if sizes else {}
+    alone = max((p.gpus for p in points if p.nodes == 1 and p.states_nodes), default=0)
+    return {NODE_KEY: min(sizes)} if len(sizes) == 1 and alone <= min(sizes) else {}
 
 
 def on_nodes_of(
-    machine: Machine, points: Sequence[Measurement], path: PathLike
+    machine: Machine, points: Sequence[Measurement], path: PathLike, *, is_given: bool
 ) -> list[Measurement]:
-    """With the nodes that the machine gives each point, which must be those that it ran on."""
+    """A point that does not state its nodes has the machine's. None may defy a given size."""
     per_node, placed = machine.nodes.gpus_per_node, []
     for point in points:
         nodes = -(-point.gpus // (per_node or point.gpus))
-        if point.states_nodes and point.nodes != nodes:
+        if is_given and point.states_nodes and point.nodes != nodes:
             raise InputError(
                 f"{path}: a test ran on {point.gpus // point.nodes} GPUs of each node, but "
-                f"nodes.gpus_per_node is {per_node or 'none'}; fit one size of node at a time"
+                f"{NODE_KEY} is set to {per_node or 'none'}"
             )
-        placed.append(point._replace(nodes=nodes, states_nodes=True))
+        placed.append(point if point.states_nodes else point._replace(nodes=nodes))
     unplaced = max((point.gpus for point in points if not point.states_nodes), default=0)
     if not per_node and unplaced > USUAL_NODE_GPUS:
         warn(
@@ -108,4 +109,6 @@ def assign_use(points: list[Measurement], path: PathLike) -> list[Measurement]:
         series = [point for point in free if point.gpus == gpus]
         name = min((point.collective for point in series), key=_MOST_TELLING_FIRST.index)
         fitted.update([point for point in series if point.collective == name][::-2])
-    return [point._replace(use="fit" if point in fitted else "judge") for point in points]
+    return [
+        point._replace(use="fit" if point in fitted else point.use or "judge") for point in points
+    ]

@@ -41,6 +41,7 @@ class Stages(Struct):
     demands: Rows[Demand]  # empty unless the policy follows the kernel's progress
     peak_bursts_per_cycle: float
     interval_cycles: int
+    starvation_cycles: int
 
     # The kernel that the arbiter protects: where two overlap, the later to start.
     current: int  # its stage
@@ -48,7 +49,7 @@ class Stages(Struct):
     start_bursts: int
     flops_done: int
     next_cycle: int  # of Moment.PROGRESS
-    last_held: int  # the threshold when the last kernel ended
+    last_held: int  # the latest threshold that was set for the last kernel
     shown: KernelView
 
 
@@ -74,6 +75,7 @@ def make_stages(
         ),
         peak_bursts_per_cycle=bursts_per_us / machine.compute.clock_mhz,
         interval_cycles=machine.arbiter.adaptive_interval_cycles,
+        starvation_cycles=crossbar.dram.arbiter.starvation_cycles,
         current=NONE,
         last_held=NO_THRESHOLD,
         shown=make_kernel_view(arena, machine, crossbar.request_bursts),
@@ -105,6 +107,9 @@ def _tell_arbiter(stages: Stages, moment: Moment) -> None:
     if moment == Moment.KERNEL_STARTS or moment == Moment.KERNEL_ENDS:
         view.threshold = NO_THRESHOLD
     steer(dram.arbiter, view)
+    if view.threshold != NO_THRESHOLD or moment == Moment.KERNEL_STARTS:
+        stages.last_held = view.threshold
+    dram.arbiter.starvation_cycles = max(view.starvation_cycles, 1)
     set_threshold(dram, view.threshold, view.mode, arrival_cycle(stages.crossbar, now))
 
 
@@ -115,6 +120,7 @@ def task_starts(stages: Stages, stage: int, in_kernel: bool) -> None:
     if in_kernel and progress.started == 1:
         stages.current, stages.flops_done, stages.shown.mode = stage, 0, 0
         stages.start_cycle, stages.start_bursts = stages.wheel.now, _bursts_served(stages.dram)
+        stages.shown.starvation_cycles = stages.starvation_cycles
         stages.next_cycle = 0 if len(stages.demands) else NEVER
         _tell_arbiter(stages, Moment.KERNEL_STARTS)
 
@@ -136,7 +142,6 @@ def task_ends(stages: Stages, stage: int, in_kernel: bool) -> None:
         if progress.ended == 1:
             _tell_arbiter(stages, Moment.FIRST_WAVE_ENDS)
         if progress.ended == progress.workgroups:
-            stages.last_held = stages.dram.arbiter.threshold
             _tell_arbiter(stages, Moment.KERNEL_ENDS)
     progress.tasks_left -= 1
     if not progress.tasks_left:

@@ -178,7 +178,7 @@ class Arbiter(Section):
     """`auto` (the scheme's own), `round-robin`, `priority`, `threshold`, `adaptive` or FILE.py."""
     threshold: Literal["auto", "none"] | Annotated[int, Field(ge=1)] = "auto"
     """Queue occupancy, in bursts, from which communication is held back: a number, `none`, or
-    `auto` to pick it from the first wave."""
+    `auto` to pick it from the first wave and let go once the links are the critical path."""
     auto_thresholds: tuple[tuple[float, int], ...] = ((0.2, 30), (0.6, 10), (0.8, 5))
     """For `auto`: from each share of DRAM bandwidth that the first wave uses, the threshold."""
     starvation_ns: float = Field(64, gt=0, le=1e9)

@@ -5,7 +5,7 @@ over the time that the kernel needs at its pace so far. Communication that is he
 grows more urgent, so the threshold corrects itself.
 """
 
-from archmodel.engine.arbiter.threshold import occupancy_threshold
+from archmodel.engine.arbiter.threshold import occupancy_threshold, urgency
 from archmodel.engine.arbiter.turns import round_robin
 from archmodel.engine.arbiter.views import NO_THRESHOLD, ChannelView, Choice, KernelView, Moment
 from archmodel.engine.jit import inline, kernel
@@ -25,10 +25,9 @@ def steer_by_urgency(view: KernelView) -> None:
         return
     link_share = DRAM_BYTES_PER_LINK_BYTE * view.link_gb_per_s / view.dram_gb_per_s
     cycles_per_byte = view.clock_mhz / 1000 / view.link_gb_per_s * max(link_share, 1.0)
-    kernel_cycles = view.elapsed_cycles * ((view.flops - view.flops_done) / view.flops_done)
-    urgency = view.unsent_bytes * cycles_per_byte / (kernel_cycles + 1)
-    if urgency < 1:
-        view.threshold = view.request_bursts + int(urgency * view.queue_entries)
+    share = urgency(view, cycles_per_byte)
+    if share < 1:
+        view.threshold = view.request_bursts + int(share * view.queue_entries)
         view.mode = COMPUTE_FIRST
     else:  # turns are safe if DRAM can keep the links busy and still serve the kernel
         view.threshold = NO_THRESHOLD

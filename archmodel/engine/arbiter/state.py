@@ -46,6 +46,7 @@ def make_kernel_view(arena: Arena, machine: Machine, request_bursts: int) -> Ker
         dram_gb_per_s=machine.dram.peak_gb_per_s,
         clock_mhz=machine.compute.clock_mhz,
         request_bursts=request_bursts,
+        request_cycles=request_bursts * machine.dram.burst_cycles,
         queue_entries=machine.dram.queue_entries,
         link_share_limit=arbiter.adaptive_link_share,
         fixed_threshold=min(fixed, NO_THRESHOLD),
@@ -55,7 +56,7 @@ def make_kernel_view(arena: Arena, machine: Machine, request_bursts: int) -> Ker
 
 def follows_progress(arbiter: Arbiter) -> bool:
     """Whether the policy wants `Moment.PROGRESS`, and the totals that go with it."""
-    return arbiter.kind == Policy.ADAPTIVE or arbiter.steer.address != 0
+    return arbiter.kind not in (Policy.ROUND_ROBIN, Policy.PRIORITY)
 
 
 @inline

@@ -65,12 +65,14 @@ class KernelView(Struct):
     dram_gb_per_s: float
     clock_mhz: float
     request_bursts: int
+    request_cycles: int  # the DRAM's, for which one request holds the data bus
     queue_entries: int
     link_share_limit: float  # `arbiter.adaptive_link_share`
     fixed_threshold: int  # `arbiter.threshold`, if that is a number
     levels: Rows[Level]  # `arbiter.auto_thresholds`, if it is `auto`
 
-    # For `steer` to change. Every channel's view shows the first two.
+    # For `steer` to change. Every channel's view shows the first three.
     threshold: int  # NO_THRESHOLD again when a kernel starts, and when it ends
     mode: int  # 0 again when a kernel starts
+    starvation_cycles: int  # the DRAM's; `arbiter.starvation_ns` again when a kernel starts
     state: Annotated[Rows[int], 8]

@@ -6,15 +6,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from archmodel.machine import Machine, load_machine
+from archmodel.results import Result
 from archmodel.validation.paper import arbitration, models, published, sublayers
 from archmodel.validation.paper.bench import Bench, Overrides
 from archmodel.validation.paper.sublayers import MCA, Case, cases_of, replays
-from archmodel.validation.suite import Context, Figure, Finding, Table
+from archmodel.validation.suite import Comparison, Context, Figure, Finding, Point, Table
 from archmodel.workloads.gemm.kernel import gemm_trace
 from archmodel.workloads.transformer.dimensions import PAPER_MODELS, Transformer
 
 SCHEMES = ("t3", MCA)
 RESERVED_UNITS = (8, 16)
+MOST_HARM = 0.03
 OTHER_MACHINES: Mapping[str, Overrides] = {
     "as it is": {},
     "faster links": {"link.gb_per_s": 150},
@@ -45,7 +47,7 @@ def evaluate(study: Study, context: Context) -> Iterator[Finding]:
     fewest, most = min(subject.paper_gpus), max(subject.paper_gpus)
     headline = Case(subject, fewest, "fc2")
     main = replays(bench, "sub-layers", cases_of(study.models), SCHEMES)
-    large = replays(bench, "large models", cases_of(study.large_models), [MCA])
+    large = replays(bench, "large models", cases_of(study.large_models), SCHEMES)
     forward = [case for case in main if case.gpus == fewest and case.layer in ("op", "fc2")]
     small = gemm_trace(*study.map_gemm, gpus=fewest, machine=study.machine)
     tables = {
@@ -54,6 +56,7 @@ def evaluate(study: Study, context: Context) -> Iterator[Finding]:
         "traffic": sublayers.traffic_table(main),
         "models": models.model_table(bench, study.models, SCHEMES),
         "side_by_side": sublayers.side_by_side(bench, forward, RESERVED_UNITS),
+        "few_units": sublayers.slowdowns_alone(study.machine, RESERVED_UNITS),
         "ablation": sublayers.ablation(bench, [headline, Case(subject, most, "fc1")]),
         "arbitration": arbitration.arbitration_map(bench, small, study.map_grid),
         "other_machines": arbitration.other_machines(
@@ -61,6 +64,7 @@ def evaluate(study: Study, context: Context) -> Iterator[Finding]:
         ),
     }
     yield from published.comparisons(published.quantities(tables))
+    yield _arbiter_does_no_harm(main | large)
     yield from map(Table, tables, tables.values())
     yield _figure("speedups", tables)
     yield _figure("traffic", main, tables["traffic"])
@@ -74,6 +78,14 @@ def _quick(study: Study, context: Context) -> Iterator[Finding]:
     results = replays(Bench(study.machine, context.progress), "sub-layers", cases, [MCA])
     traffic = sublayers.traffic_table(results)
     return published.comparisons(published.read_ratios(traffic), partial=True)
+
+
+def _arbiter_does_no_harm(results: Mapping[Case, Result]) -> Comparison:
+    points = []
+    for case, result in results.items():
+        plain_us, own_us = result.summary.set_index("scheme")["time_us"][list(SCHEMES)]
+        points.append(Point(str(case), plain_us, own_us, band=(0, plain_us * (1 + MOST_HARM))))
+    return Comparison("t3-mca against t3", "us", "our run of t3", points)
 
 
 def _figure(name: str, *data: Any) -> Figure:

@@ -8,6 +8,7 @@ import pandas as pd
 from archmodel.validation.suite import Comparison, Point, reference_table
 
 SOURCE = "the T3 paper"
+FITTED = "all-reduce, on 8 units"  # it sets the rate of a unit
 Quantities = dict[str, pd.Series]  # a value for each case, by the name in paper.csv
 
 
@@ -35,8 +36,9 @@ def quantities(tables: Mapping[str, pd.DataFrame]) -> Quantities:
         found[f"{workload}, communication"] = own["communication_percent"]
     for units, own in tables["side_by_side"].groupby("units"):
         found[f"all-reduce on {units} units"] = own["speedup"]
-        found[f"all-reduce, on {units} units"] = own["collective_slowdown"]
         found[f"GEMM, without {units} units"] = own["gemm_slowdown"]
+    for units, own in tables["few_units"].groupby("units"):
+        found[f"all-reduce, on {units} units"] = own["slowdown"]
     return found
 
 
@@ -50,7 +52,9 @@ def comparisons(found: Quantities, *, partial: bool = False) -> Iterator[Compari
         for quantity, statistic, value, tolerance in rows.iloc[:, 2:].to_numpy():
             band = None if pd.isna(tolerance) else (value - tolerance, value + tolerance)
             ours = _statistic(found[quantity], statistic, str(unit))
-            points.append(Point(f"{quantity}: {statistic}", value, ours, band=band))
+            points.append(
+                Point(f"{quantity}: {statistic}", value, ours, band=band, fitted=quantity == FITTED)
+            )
         yield Comparison(str(name), str(unit), SOURCE, points)
 
 

@@ -9,12 +9,14 @@ from archmodel.machine import Machine
 from archmodel.results import Result
 from archmodel.results.tables import GEMM_SOURCE
 from archmodel.results.tables import REFERENCE_SCHEME as SERIAL
-from archmodel.trace.model import ALL_GATHER, REDUCE_SCATTER, Trace
+from archmodel.studies.collective import collective
+from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, REDUCE_SCATTER, Trace
 from archmodel.validation.paper.bench import AS_IT_IS, Bench, Overrides, Request
 from archmodel.workloads.transformer.dimensions import Transformer
 from archmodel.workloads.transformer.sublayers import SUBLAYERS, sublayer_trace
 
 MCA = "t3-mca"
+ALONE_BYTES = 64 << 20  # about the output of the paper's sub-layers
 ABLATIONS: dict[str, tuple[str, Overrides]] = {  # what is taken away, and what then runs
     "nothing": (MCA, {}),
     "stagger": (MCA, {"t3.stagger": False}),
@@ -135,6 +137,18 @@ def side_by_side(bench: Bench, cases: Iterable[Case], splits: Sequence[int]) -> 
             for units in splits
         ]
     return pd.DataFrame(rows)
+
+
+def slowdowns_alone(machine: Machine, splits: Sequence[int]) -> pd.DataFrame:
+    """An all-reduce that runs alone on a few units, against its time on all of them."""
+
+    def time_us(units: int) -> float:
+        keys = {"collective.channels": units}
+        result = collective(ALL_REDUCE, ALONE_BYTES, gpus=8, config=machine, overrides=keys)
+        return float(result.summary["time_us"][0])
+
+    all_us = time_us(machine.compute.units)
+    return pd.DataFrame({"units": splits, "slowdown": [time_us(n) / all_us for n in splits]})
 
 
 def ablation(bench: Bench, cases: Sequence[Case]) -> pd.DataFrame:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def command(
     subject: str | None, config: str | None, as_json: bool, out: Path | None, **arguments: Any
 ) -> None:
-    """Describe a trace, result, baseline, machine, model or collective program.
+    """Describe a trace, result, baseline, machine, model, profile or collective program.
 
     \b
       archmodel info fc2_8way.h5

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from archmodel.cli.kernel import kernel_options
-from archmodel.errors import InputError
+from archmodel.errors import InputError, warn
 from archmodel.io.guard import claim
 from archmodel.io.output import check_writable
 from archmodel.units import parse_shape, parse_size
@@ -46,6 +46,8 @@ def _parse_overrides(ctx: click.Context, param: Any, texts: tuple[str, ...]) -> 
         key, equals, value = (part.strip() for part in text.partition("="))
         if not (key and equals and value):
             raise InputError(f"--set {text}: write KEY=VALUE, like cache.size=32MiB")
+        if overrides.get(key, value) != value:
+            warn(f"--set {key} is given twice; the later value, {value}, holds")
         overrides[key] = value
     return overrides
 

@@ -12,6 +12,7 @@ TRACEZ = (
     "in Accel-Sim's .tracez format, which is not read; run post-traces-processing with --text "
     "to get .traceg files"
 )
+PROFILE = r'"(traceEvents|deviceProperties)"\s*:'
 
 # Each pattern matches at a file's start.
 _BINARY = {
@@ -47,9 +48,7 @@ _TEXT = {
         f"a table from rocprof, {_NO_ADDRESSES}"
     ),
     r'"schema"\s*:\s*"[^"]*chakra|\A\s*\{\s*"schema"[^\[]*"nodes"|"(ctrl_deps|ctrlDeps)"': _CHAKRA,
-    r'"(traceEvents|deviceProperties)"\s*:': (
-        "a profiler's timeline; give one from PyTorch to `archmodel profile`"
-    ),
+    PROFILE: ("a profiler's timeline; give one from PyTorch to `archmodel profile`"),
     r'"(architectures|model_type)"\s*:': "a model's config; give it to `archmodel model`",
     r"#\s*(nThread \d+ nGpus \d|Collective test starting)": (
         "a log of nccl-tests or rccl-tests; give it to `archmodel calibrate`"

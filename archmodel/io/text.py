@@ -41,6 +41,11 @@ def read_pieces(path: PathLike) -> Iterator[Block]:
     return _decode(path, limits.STREAM_BYTES)
 
 
+def read_start(path: PathLike) -> str:
+    """Enough of a text file to tell its format."""
+    return next(read_pieces(path)).text
+
+
 def read_lines(path: PathLike) -> Iterator[tuple[int, str]]:
     """Stream a text file's lines, numbered from 1 and without their ends."""
     for block in read_blocks(path):

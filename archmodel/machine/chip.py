@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 
 from archmodel.errors import InputError
 from archmodel.machine import usage
@@ -179,7 +179,11 @@ class Arbiter(Section):
     threshold: Literal["auto", "none"] | Annotated[int, Field(ge=1)] = "auto"
     """Queue occupancy, in bursts, from which communication is held back: a number, `none`, or
     `auto` to pick it from the first wave and let go once the links are the critical path."""
-    auto_thresholds: tuple[tuple[float, int], ...] = ((0.2, 30), (0.6, 10), (0.8, 5))
+    auto_thresholds: tuple[tuple[NonNegativeFloat, NonNegativeInt], ...] = (
+        (0.2, 30),
+        (0.6, 10),
+        (0.8, 5),
+    )
     """For `auto`: from each share of DRAM bandwidth that the first wave uses, the threshold."""
     starvation_ns: float = Field(64, gt=0, le=1e9)
     """Communication that has not been served for this long goes next."""

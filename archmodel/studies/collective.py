@@ -14,7 +14,7 @@ from archmodel.collectives.chunks import chunk_size, contributed, promised
 from archmodel.collectives.dialects import warn_if_passed_over
 from archmodel.collectives.program import CUSTOM, PROTOCOLS, Program
 from archmodel.collectives.runtime import IN_SWITCH, add_collective, choose, is_symmetric
-from archmodel.errors import InputError, NotApplicableError, did_you_mean, place
+from archmodel.errors import InputError, NotApplicableError, did_you_mean, place, warn
 from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike, plain_suffix
 from archmodel.machine import Machine, load_machine, usage
@@ -106,6 +106,8 @@ def collective(
         for algorithm in algorithms
         for protocol in protocols
     )
+    if protocol and not any(case.protocol for case in cases):
+        warn("--protocol has no effect on a collective in the switch")
     arguments = {
         "collective": collective.name if isinstance(collective, Program) else os.fspath(collective),
         "sizes": size_list,

@@ -22,6 +22,7 @@ from archmodel.studies.inputs import find_trace, open_trace
 from archmodel.studies.model_info import model_info
 from archmodel.trace.gemm import Gemm, shape_text
 from archmodel.trace.model import LOAD, STORE, Kernel, Trace
+from archmodel.trace.profile import is_profile
 from archmodel.trace.requests import RequestTrace
 from archmodel.workloads.transformer.dimensions import PAPER_MODELS
 from archmodel.workloads.transformer.huggingface.config import is_config
@@ -51,6 +52,10 @@ def info(
         from archmodel.studies.program_info import describe
 
         return describe(subject, size_bytes)
+    if suffix == ".json" and not is_model and is_profile(subject):
+        from archmodel.studies.profile.info import profile_info
+
+        return profile_info(subject)
     document = read_json(Path(name)) if suffix == ".json" and not is_model else {}
     if is_model or is_config(document):
         return model_info(subject)

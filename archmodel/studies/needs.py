@@ -12,11 +12,12 @@ from archmodel.plan import Plan
 from archmodel.plan.tables import EVERY_GPU, LOCAL, Op, UnitKind
 
 SIMULATED = "simulated"
+_BUILT_IN = "a built-in collective on compute units"
 
 
 class Need(NamedTuple):
     keys: str  # patterns, with spaces between them
-    word: str
+    word: str  # or several that will do, with | between them
     what: str  # it ends the sentence "KEY has no effect without ..."
 
 
@@ -36,6 +37,11 @@ SWITCHES = (
     Need("cache.fabric_*", "fabric", "cache.partitions or cache.private_size"),
     Need("cache.interleave_units compute.deals_to_partitions", "partitions", "cache.partitions"),
     Need("host.runs_ahead", "host calls", "host.call_ns"),
+    Need("collective.tuner.[!r]*", "tuner", "collective.tuner.ring_gb_per_s"),
+    Need("collective.multimem.*", "multimem", "collective.library = 'multimem'"),
+    Need("collective.in_switch.*", "nccl", "collective.library = 'nccl'"),
+    Need("t3.clear_output", "adding stores", "t3.op_and_store"),
+    Need("mc2.short_tile mc2.contention", "mc2 rule", "mc2.tiles = 'none'"),
     Need("arbiter.auto_thresholds", "auto threshold", "arbiter.threshold = 'auto'"),
 )
 # Keys for a part that a run may not use.
@@ -50,7 +56,7 @@ PARTS = (
     Need("blas.*", "blas", "a GEMM whose tile the library chooses"),
     *(Need(f"compute.{t}_rate", t, f"a kernel in {t}") for t in ("fp32", "fp8", "fp4")),
     Need(
-        "link.* switch.* nodes.* uneven.slow_link* arbiter.* energy.link_*",
+        "link.* switch.* nodes.* uneven.slow_link* arbiter.* collective.* energy.link_*",
         "links",
         "traffic between GPUs",
     ),
@@ -58,8 +64,18 @@ PARTS = (
     Need("host.barrier_ns", "barriers", "a scheme that has barriers"),
     Need("link.request_bytes", "remote reads", "reads of another GPU's memory"),
     Need("nodes.*", "cards", "more GPUs than nodes.gpus_per_node"),
-    Need("switch.reduce_gb_per_s switch.start_ns", "in switch", "a collective in the switch"),
-    Need("collective.*", "collective", "a collective"),
+    Need(
+        "switch.*_* collective.in_switch.* collective.multimem.*",
+        "in switch",
+        "a collective in the switch",
+    ),
+    Need("collective.algorithm", "algorithm|t3|fused", "a collective whose algorithm is left open"),
+    Need("collective.channels", "library kernel|cu_split", _BUILT_IN),
+    Need(
+        "collective.*_up_to collective.tuner.* collective.all_to_all", "library kernel", _BUILT_IN
+    ),
+    Need("collective.fuse_all_reduce collective.direct", "library kernel", _BUILT_IN),
+    Need("collective.pull collective.pass_size", "Simple", "a collective under Simple"),
     Need("collective.in_place", "collective alone", "`archmodel collective`"),
     *(
         Need(f"collective.{name.lower()}.*", name, f"a collective under {name}")
@@ -86,7 +102,9 @@ PARTS = (
 
 def unmet_need(key: str, used: Container[str], needs: tuple[Need, ...]) -> str | None:
     for need in needs:
-        if need.word not in used and any(fnmatchcase(key, each) for each in need.keys.split()):
+        if not any(word in used for word in need.word.split("|")) and any(
+            fnmatchcase(key, each) for each in need.keys.split()
+        ):
             return need.what
     return None
 
@@ -107,6 +125,10 @@ def switched_on(machine: Machine) -> list[str]:
         "fabric": machine.cache.private_size or machine.cache.partitions > 1,
         "partitions": machine.cache.partitions > 1,
         "host calls": machine.host.call_ns or machine.async_tp.dispatch_ns,
+        "tuner": machine.collective.tuner.ring_gb_per_s,
+        machine.collective.library: True,
+        "adding stores": machine.t3.op_and_store,
+        "mc2 rule": not machine.mc2.tiles,
         "auto threshold": machine.arbiter.threshold == "auto",
         "own policy": any(map(is_script, policies_of(machine).values())),
     }
@@ -127,6 +149,7 @@ def _parts_of(plan: Plan, has_policy: bool) -> Iterator[str]:
     policy = plan.policy if machine.arbiter.policy == "auto" else machine.arbiter.policy
     is_own = has_policy or is_script(policy)
     parts = {
+        "several gpus": plan.gpus > 1,
         "own policy": is_own,
         "threshold": is_own or policy in ("threshold", "adaptive"),
         "adaptive": is_own or policy == "adaptive",

@@ -100,8 +100,6 @@ def replay(
         workload = gemm_trace(*parse_shape(gemm), gpus=gpus or 1, kernel=kernel, machine=machine)
     elif stated := list(kernel.stated()):
         raise InputError(f"{stated[0]} does not apply to a trace that is already made")
-    if all_gpus and (gpus or getattr(workload, "gpus", 1)) == 1:
-        warn("--all-gpus has no effect on one GPU; give --gpus")
     if isinstance(workload, RequestTrace):
         alone = {each.label for each in variants if each.required} <= {SERIAL}
         alone &= collective in (None, NO_COLLECTIVE)

@@ -43,6 +43,8 @@ def warn_of_idle_keys(keys: Iterable[str], used: Container[str], where: str = ""
 def _report(used: usage.Usage, given: dict[str, Any]) -> None:
     overrides = dict(flatten(given.get("overrides") or {}))
     warn_of_idle_keys(overrides, used.words)
+    if given.get("all_gpus") and "several gpus" not in used.words:
+        warn("--all-gpus has no effect on one GPU")
     for choice in listed_choices(given.get("schemes")):
         if isinstance(choice, str) and choice in used.by_variant:
             warn_of_idle_keys(keys_in_brackets(choice), used.by_variant[choice], f"{choice}: ")

@@ -47,13 +47,15 @@ def read_requests(
         raise
     if first_line > 1:  # another tool's heading may pass for a title
         _refuse_foreign(path, first_line - 1)
-    if format is not formats.DRAMSYS and (player_mhz or request_bytes):
+    if format is not formats.DRAMSYS and (player_mhz, request_bytes) != (None, None):
         raise InputError(
             f"{path}: --player-mhz and --request-bytes are for DRAMSys traces, "
             f"and this is a {format.name} trace"
         )
     if player_mhz is not None and not 1e-3 <= player_mhz <= MAX_MHZ:
         raise InputError(f"--player-mhz is {player_mhz}; it must be from 0.001 to {MAX_MHZ}")
+    if request_bytes is not None and request_bytes < 1:
+        raise InputError(f"--request-bytes is {request_bytes}; it must be at least 1")
     limits.REQUEST_BYTES.check(request_bytes or 0, "--request-bytes")
     parser = _Parser(path, format, first_line, dram, request_bytes or 0)
     if format is formats.DRAMSYS and not player_mhz:

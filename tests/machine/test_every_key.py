@@ -48,6 +48,12 @@ RUNS = {
     **{mode: (REPLAY, {"dram.refresh": mode}) for mode in ("all-bank", "per-bank")},
     **{name: (partial(ALONE, protocol=name), {}) for name in ("LL", "LL128", "Simple")},
     "dies": (REPLAY, {"cache.partitions": 2, "cache.private_size": "16KiB"}),
+    "multimem": (ALONE, SWITCH | {"collective.library": "multimem"}),
+    "tuned": (
+        partial(archmodel.collective, "all-reduce", "1MiB", gpus=4),
+        SWITCH | {"collective.tuner.ring_gb_per_s": 75},
+    ),
+    "exchange": (partial(archmodel.collective, "all-to-all", "64KiB", gpus=4), {}),
     "uneven": (REPLAY, UNEVEN | {"host.call_ns": 100}),
     "nodes": (ALONE, {"nodes.gpus_per_node": 2} | HEADERS),
     "copies": (partial(ALONE, engine="copy"), HEADERS),
@@ -145,6 +151,10 @@ BEST_RUNS = {
     "dram.write_low arbiter.count_writes blas.group_rows blas.schedules dma.descriptors",
     "skinny": "blas.tiles blas.max_split_k",
     "gather": "collective.in_place",
+    "exchange": "collective.all_to_all",
+    "multimem": "collective.library",
+    "copies": "dma.adds dma.start_ns",
+    "per-bank": "dram.timing.rrefd",
     "sums": "matmul.accumulate?* dram.adders",
     "sums in memory": "matmul.accumulate",
 }

@@ -125,6 +125,26 @@ def test_the_command_prints_saves_and_spares_its_input(cli):
     assert "would replace an input" in cli("profile", "p.json", "--out", "p.json").stderr
 
 
+def test_info_counts_the_calls(tmp_path):
+    run = Recorder().gemm(*SHAPE, 5).gemm(*SHAPE, 6).collective("allreduce", 8, 2)
+    summary = archmodel.info(run.save(tmp_path / "p.json")).summary
+    assert summary.loc[0, "busy_us":].tolist() == [13, 2, 1, 1]
+
+
+def test_a_multimem_kernel_runs_as_one_unless_the_user_names_a_library(profile):
+    run = Recorder()
+    run.operator(
+        "symm_mem::multimem_all_reduce_", {"Input Dims": [[4096]], "Input type": ["float"]}
+    )
+    run.kernel("multimem_all_reduce_kernel", 10)
+    for library, stated in (("multimem", None), ("nccl", {"collective.library": "nccl"})):
+        machine = archmodel.load_machine("h100", {"collective.library": library})
+        alone = archmodel.collective("all-reduce", 16384, gpus=2, config=machine)
+        assert (
+            profile(run, config=None, overrides=stated).calls.time_us[0] == alone.summary.time_us[0]
+        )
+
+
 def test_an_unknown_gpu_needs_a_config(profile):
     with pytest.raises(archmodel.InputError, match="no preset for 'NVIDIA GH200'; give --config"):
         profile(Recorder("NVIDIA GH200").gemm(*SHAPE, 5), config=None)

@@ -51,7 +51,6 @@ def add_collective(
 
     What is not named is chosen for the size of this call, as the machine's library would.
     """
-    usage.note("collective")
     machine, gpus = plan.machine, tuple(range(plan.gpus) if ranks is None else ranks)
     is_built_in = isinstance(collective, str)
     name = collective if isinstance(collective, str) else collective.collective

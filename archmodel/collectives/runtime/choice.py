@@ -9,7 +9,7 @@ from archmodel.collectives.program import Program
 from archmodel.collectives.runtime.in_switch import IN_SWITCH, check_switch
 from archmodel.collectives.tuner import Tuner
 from archmodel.errors import NotApplicableError
-from archmodel.machine import Machine
+from archmodel.machine import Machine, usage
 from archmodel.machine.collective import MULTIMEM, for_gpus
 from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER
 
@@ -43,6 +43,7 @@ def choose(
     algorithms = [algorithm or algorithm_for(machine, collective, engine, 0 if group else gpus)]
     if engine != "sm" or gpus == 1:
         return Choice(algorithms[0], None, channels)
+    usage.note("library kernel")
     nodes = 1 if group else -(-gpus // (machine.nodes.gpus_per_node or gpus))
     tuner = None
     if settings.tuner.ring_gb_per_s:
@@ -94,6 +95,7 @@ def algorithm_for(machine: Machine, collective: str, engine: str = "sm", gpus: i
     At some sizes `choose` finds a better one. `gpus` is the size of the whole machine, if all of it
     takes part.
     """
+    usage.note("algorithm")
     settings, topology = machine.collective, machine.link.topology
     chosen, gathers_or_sums = settings.algorithm, collective in _GATHERS_OR_SUMS
     if chosen != "auto" and (gathers_or_sums or chosen not in (*RINGS, IN_SWITCH)):

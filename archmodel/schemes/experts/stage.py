@@ -51,7 +51,7 @@ class ExpertStage:
 
     def library(self, units: Sequence[int]) -> Mover:
         """The library's kernels, with so many units for each piece."""
-        usage.note("experts", "collective")
+        usage.note("experts")
         tokens, cached = self.machine.experts.message_tokens, self.machine.collective.cached
         return Mover(UnitKind.COMPUTE, tokens, cached, units=units)
 

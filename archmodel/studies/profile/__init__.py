@@ -58,6 +58,9 @@ def profile(
     measured = read_profile(file)
     machine = chosen or load_machine(own_preset(measured.device, file), overrides)
     calls = _with_groups(measured, gpus, file)
+    # A collective's kernel names its library, unless the user does.
+    if any("collective.library" in keys for keys in (overrides, *(v.overrides for v in variants))):
+        calls = [call if call.kind == GEMM else call._replace(kernel="") for call in calls]
     _warn_of_assumptions(calls, machine, file)
 
     timeline = Timeline(measured.work, calls)
@@ -83,7 +86,7 @@ def profile(
             "path": str(file),
             "gpu": measured.device.name,
             "world_size": measured.world_size,
-            "gemm_shapes": len({(c.m, c.n, c.k, c.batch) for c in calls if c.kind == GEMM}),
+            "gemm_shapes": measured.gemm_shapes,
             "pairs": pairs.total(),
         },
         "options": {"schemes": list(answers), "gpus": gpus},

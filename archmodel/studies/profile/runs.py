@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from archmodel import limits
 from archmodel.errors import InputError, place
 from archmodel.machine import Machine, load_machine
+from archmodel.machine.collective import MULTIMEM
 from archmodel.results.tables import Run
 from archmodel.schemes import Variant
 from archmodel.studies.collective import STANDARD, Case, plan_alone
@@ -135,4 +136,6 @@ def _for_group(call: Call, machine: Machine) -> Machine:
     if (per_node := machine.nodes.gpus_per_node) and call.ranks:
         nodes = len({rank // per_node for rank in call.ranks})
         changes["nodes.gpus_per_node"] = -(-call.gpus // nodes)
+    if MULTIMEM in call.kernel and machine.switch.reduces:
+        changes["collective.library"] = MULTIMEM
     return load_machine(machine, changes) if changes else machine

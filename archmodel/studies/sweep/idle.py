@@ -16,7 +16,7 @@ from archmodel.studies.sweep.worker import Rows
 
 def warn_of_idle_settings(study: Study, cells: Sequence[Cell], rows: Mapping[str, Rows]) -> None:
     variants = select_schemes(study.schemes, default_schemes(communicates=True))
-    used = {need.word for need in PARTS} - {"matmul", "collective alone"}
+    used = {need.word.partition("|")[0] for need in PARTS} - {"matmul", "collective alone"}
     if not any(isinstance(variant.scheme, UserScheme) for variant in variants):
         used -= SchemeSections.model_fields.keys() - {each.scheme.section for each in variants}
     for point in (cell.point for cell in cells if cell.point):

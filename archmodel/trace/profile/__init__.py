@@ -1,6 +1,7 @@
 """A PyTorch profiler trace, as one GPU's work and the GEMMs and collectives behind it."""
 
 import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,7 +10,9 @@ import numpy as np
 import pandas as pd
 
 from archmodel.errors import InputError, warn
+from archmodel.io import foreign
 from archmodel.io.paths import PathLike
+from archmodel.io.text import read_start
 from archmodel.trace.profile.events import NONE, Events, Numbering
 from archmodel.trace.profile.operators import GEMM, UNKNOWN, Call
 
@@ -45,6 +48,16 @@ class Profile:
     world_size: int
     calls: list[Call]
     work: pd.DataFrame
+
+    @property
+    def gemm_shapes(self) -> int:
+        return len({(c.m, c.n, c.k, c.batch) for c in self.calls if c.kind == GEMM})
+
+
+def is_profile(path: PathLike) -> bool:
+    """By its start alone, since it may be too large to read whole."""
+    with warnings.catch_warnings(action="ignore"):  # the reader will say it again
+        return bool(re.search(foreign.PROFILE, read_start(path)))
 
 
 def read_profile(path: PathLike) -> Profile:
@@ -149,7 +162,9 @@ def _device(header: Mapping[str, Any], number: int) -> Device:
     own = next(
         (each for each in devices if each.get("id") == number), devices[0] if devices else {}
     )
-    return Device(str(own.get("name", "")), _count(own, "numSms"), _count(own, "totalGlobalMem"))
+    return Device(
+        str(own.get("name") or "").strip(), _count(own, "numSms"), _count(own, "totalGlobalMem")
+    )
 
 
 def _count(table: Any, key: str) -> int:

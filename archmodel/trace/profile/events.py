@@ -1,10 +1,10 @@
 """Stream a PyTorch profiler trace, and keep a few numbers of each event that matters."""
 
 import math
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
-from itertools import islice
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -14,7 +14,7 @@ from archmodel.errors import InputError
 from archmodel.io import foreign
 from archmodel.io.json_file import stream_json
 from archmodel.io.paths import PathLike
-from archmodel.io.text import read_pieces
+from archmodel.io.text import read_start
 from archmodel.trace.profile.operators import Call, call_of, recorded_collective
 
 Value = TypeVar("Value", bound=Hashable)
@@ -70,8 +70,7 @@ class Events:
             if isinstance(document, dict) and not isinstance(document.get("traceEvents"), list):
                 raise InputError(f"{self.path}: not a PyTorch profile: it has no `traceEvents`")
         except InputError:
-            start = "".join(piece.text for piece in islice(read_pieces(self.path), 1))
-            if not (self._seen or "traceEvents" in start or "deviceProperties" in start):
+            if not (self._seen or re.search(foreign.PROFILE, start := read_start(self.path))):
                 foreign.refuse_text(self.path, start)
             raise
         return document | {"traceEvents": None} if isinstance(document, dict) else {}

@@ -41,7 +41,7 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 def _parse_overrides(ctx: click.Context, param: Any, texts: tuple[str, ...]) -> dict[str, str]:
-    overrides = {}
+    overrides: dict[str, str] = {}
     for text in texts:
         key, equals, value = (part.strip() for part in text.partition("="))
         if not (key and equals and value):

@@ -16,7 +16,6 @@ from archmodel.collectives.runtime.in_switch import IN_SWITCH, SwitchKernel
 from archmodel.collectives.runtime.kernels import Kernel
 from archmodel.collectives.runtime.schedule import Schedule
 from archmodel.collectives.runtime.transport import built_in, interpreted
-from archmodel.machine import usage
 from archmodel.plan import Buffer, PlanBuilder, UnitKind, Wait
 from archmodel.trace.model import ALL_GATHER
 

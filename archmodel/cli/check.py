@@ -8,12 +8,26 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from archmodel.cli import options
-from archmodel.cli.output import Format, emit, print_table, say
+from archmodel.cli import model, options
+from archmodel.cli.output import emit, print_table, say
 from archmodel.cli.progress import progress_bar
+from archmodel.errors import InputError
 
 if TYPE_CHECKING:
     from archmodel.results import Result
+
+
+def _parse_tolerances(ctx: click.Context, param: Any, texts: tuple[str, ...]) -> dict[str, float]:
+    tolerances = {}
+    for text in texts:
+        kind, _, fraction = text.rpartition("=")
+        try:
+            tolerances[kind.strip() or "time"] = float(fraction)
+        except ValueError:
+            raise InputError(
+                f"--tolerance {text}: write a fraction, like 0.01 or traffic=0.01"
+            ) from None
+    return tolerances
 
 
 @click.command()
@@ -21,22 +35,30 @@ if TYPE_CHECKING:
 @click.option("--update", is_flag=True, help="Record the run's options and numbers.")
 @click.option(
     "--tolerance",
-    type=float,
-    metavar="FRACTION",
-    help="How far a time may move.  [default: as recorded, or 0.001]",
+    metavar="[KIND=]FRACTION",
+    multiple=True,
+    callback=_parse_tolerances,
+    help="How far a kind of metric may move: time (if none is named), traffic, energy or tracker; "
+    "repeatable.  [default: as recorded, or 0.001 for time and energy and 0 for the others]",
 )
+@click.option("--allow-better", is_flag=True, help="Pass a metric that has improved.")
+@click.option("--junit", type=options.FILE, help="Write the verdicts as JUnit XML.")
+@click.option("--markdown", type=options.FILE, help="Write a summary in Markdown.")
 @options.replay_job
+@click.option(
+    "--model", metavar="NAME|config.json", help="A whole transformer, as `model` runs it."
+)
 @options.jobs
 @options.output
 def command(baselines: tuple[Path, ...], as_json: bool, out: Path | None, **arguments: Any) -> None:
     """Run baselines again and compare the numbers.
 
-    Bytes must match exactly, and times within the tolerance. Options given here override the
-    recorded ones.
+    Unless told otherwise, bytes must match exactly, and times within 0.1%. Options given here
+    override the recorded ones.
 
     \b
       archmodel check base.json --trace fc2_8way.h5 --update
-      archmodel check base.json
+      archmodel check base.json --allow-better --junit check.xml
     """
     from archmodel.studies.check import check
 
@@ -47,21 +69,26 @@ def command(baselines: tuple[Path, ...], as_json: bool, out: Path | None, **argu
     emit(result, as_json=as_json, out=out, show=_show)
 
 
+# Whatever else shapes a model's run.
+_TAKEN = {parameter.name for parameter in command.params} | {"audit", "plot"}
+command.params += [parameter for parameter in model.command.params if parameter.name not in _TAKEN]
+
+
 def _show(result: Result) -> None:
-    for row in result.summary.itertuples():
-        say(
-            f"{row.baseline}: {row.status}, {row.metrics} metrics "
-            f"(counts exact, times within {row.time_tolerance * 100:g}%)"
-        )
-        if row.differing:
-            own = result.metrics[result.metrics["baseline"] == row.baseline]
-            moved = own[~own["ok"]].drop(columns=["baseline", "ok"])
-            figures = moved[["old", "new"]].fillna("missing")
-            title = f"{row.differing} differ: {row.cause}"
-            formats: dict[str, Format] = {"old": _figure, "new": _figure, "change": "+.3%"}
-            print_table(moved.assign(**figures), title, formats)
+    from archmodel.results.baseline import DEFAULT_TOLERANCES
+    from archmodel.results.verdicts import figure, moved_metrics
+
+    for row in result.summary.to_dict("records"):
+        kinds = set(result.metrics["kind"][result.metrics["baseline"] == row["baseline"]])
+        limits = {kind: row[f"{kind}_tolerance"] for kind in DEFAULT_TOLERANCES if kind in kinds}
+        allowed = (f"{k} within {100 * f:g}%" if f else f"{k} exact" for k, f in limits.items())
+        say(f"{row['baseline']}: {row['status']}, {row['metrics']} metrics ({', '.join(allowed)})")
+        if len(moved := moved_metrics(result, row["baseline"])):
+            table = moved[["scheme", "metric", "old", "new", "change"]].copy()
+            table[["old", "new"]] = table[["old", "new"]].map(figure)
+            table[" "] = moved["better"].map({True: "better", False: ""})
+            count = (
+                f"{row['differing']} differ" if row["differing"] else f"{row['better']} improved"
+            )
+            print_table(table, f"{count}: {row['cause']}", {"change": "+.3%"}, ("old", "new"))
             say()
-
-
-def _figure(value: float | str) -> str:
-    return value if isinstance(value, str) else f"{value:,.3f}".removesuffix(".000")

@@ -2,9 +2,10 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from hashlib import sha256
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
@@ -14,15 +15,17 @@ from archmodel.io.output import atomic_text
 from archmodel.machine.keys import flatten, with_policy_files
 from archmodel.results.result import Result
 from archmodel.results.storage import dumps
-from archmodel.results.tables import TRAFFIC_COLUMNS
+from archmodel.results.tables import OPS, TRAFFIC_COLUMNS
 from archmodel.trace.options import KERNEL_OPTIONS
 
 FORMAT = "archmodel-baseline"
-VERSION = 1
-DEFAULT_TIME_TOLERANCE = 0.001
+VERSION = 2
+# By how much each kind of metric may move, as a fraction.
+DEFAULT_TOLERANCES = {"time": 0.001, "traffic": 0.0, "energy": 0.001, "tracker": 0.0}
 
-_TIMES = ("time_us", "gemm_us", "speedup")
-_COUNTS = (*TRAFFIC_COLUMNS, "wire_bytes")
+_SPEEDUP = "speedup"
+_OF_SUMMARY = ("time_us", "gemm_us", _SPEEDUP, *TRAFFIC_COLUMNS, "wire_bytes", "energy_uj")
+_Fraction = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _MAX_KEYS_NAMED = 4
 
 
@@ -33,12 +36,14 @@ _KernelFields: Any = create_model("KernelFields", **_KERNEL_FIELDS)
 
 
 class Options(_KernelFields):
-    """Arguments of `replay`. Files are relative to the baseline's folder."""
+    """Arguments of `replay`, or of `model`. Files are relative to the baseline's folder."""
 
     model_config = ConfigDict(extra="forbid")
 
     trace: str | None = None
     gemm: str | None = None
+    model: str | None = None
+    of_model: dict[str, Any] = Field({})  # the arguments that `replay` does not have
     gpus: int | None = None
     config: str | None = None
     overrides: dict[str, Any] = Field({})
@@ -56,13 +61,30 @@ class Baseline(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     options: Options
-    time_tolerance: float = Field(ge=0, allow_inf_nan=False)
+    time_tolerance: _Fraction
+    traffic_tolerance: _Fraction = DEFAULT_TOLERANCES["traffic"]
+    energy_tolerance: _Fraction = DEFAULT_TOLERANCES["energy"]
+    tracker_tolerance: _Fraction = DEFAULT_TOLERANCES["tracker"]
+    schemes: list[str] = []  # as they ran
     metrics: dict[str, int | float | None]  # by SCHEME.METRIC
     archmodel: str
-    trace_hash: str
+    trace_hash: str  # or that of a transformer's description
     config: dict[str, Any]
     plug_ins: dict[str, str] = {}  # the hash of each user's scheme and policy
     scales: dict[str, int] = {}  # of each scheme whose numbers are estimates
+    version: int = Field(VERSION, exclude=True)  # of the file that it was read from
+
+    @property
+    def tolerances(self) -> dict[str, float]:
+        return {kind: getattr(self, f"{kind}_tolerance") for kind in DEFAULT_TOLERANCES}
+
+    @property
+    def labels(self) -> list[str]:
+        """Of its schemes. The first version did not list them."""
+        timed = (
+            name.removesuffix(".time_us") for name in self.metrics if name.endswith(".time_us")
+        )
+        return self.schemes or list(timed)
 
 
 class Difference(NamedTuple):
@@ -72,30 +94,41 @@ class Difference(NamedTuple):
     new: float
     change: float  # a fraction of `old`
     ok: bool
+    kind: str
+    tolerance: float
+    better: bool  # it has passed its tolerance, and in the good direction
 
 
-def record(result: Result, options: Options, time_tolerance: float) -> Baseline:
+def record(result: Result, options: Options, tolerances: Mapping[str, float]) -> Baseline:
+    origin, schemes = result.provenance, list(dict.fromkeys(result.summary["scheme"]))
+    scales = origin.get("scales", {})
+    if options.model:  # whose runs are its chains
+        scales = dict.fromkeys(schemes, origin["scale"])
+        described = f"{origin['model']}, {origin['parameters']}".encode()
+    limits: dict[str, Any] = {f"{kind}_tolerance": limit for kind, limit in tolerances.items()}
     return Baseline(
         options=options,
-        time_tolerance=time_tolerance,
+        **limits,
+        schemes=schemes,
         metrics=dict(_metrics(result)),
-        archmodel=result.provenance["version"],
-        trace_hash=result.provenance["trace"]["hash"],
-        config=with_policy_files(dict(flatten(result.provenance["config"])), os.path.basename),
-        plug_ins=result.provenance["plug_ins"],
-        scales={name: s for name, s in result.provenance.get("scales", {}).items() if s > 1},
+        archmodel=origin["version"],
+        trace_hash=sha256(described).hexdigest() if options.model else origin["trace"]["hash"],
+        config=with_policy_files(dict(flatten(origin["config"])), os.path.basename),
+        plug_ins=origin["plug_ins"],
+        scales={name: scale for name, scale in scales.items() if scale > 1},
     )
 
 
 def _metrics(result: Result) -> Iterator[tuple[str, Any]]:
     """The summary's for one GPU; traffic and the tracker's summed over those simulated."""
-    compared = result.summary["speedup"].notna().any()
-    names = [name for name in (*_TIMES, *_COUNTS) if compared or name != "speedup"]
-    for row in result.summary.to_dict("records"):
-        yield from ((f"{row['scheme']}.{name}", row[name]) for name in names)
-    traffic = result.traffic.groupby(["scheme", "source", "op"], sort=False)["bytes"].sum()
-    for (scheme, source, op), count in traffic[traffic > 0].to_dict().items():
-        yield f"{scheme}.{source}.{op}_bytes", count
+    summary = result.summary.dropna(axis=1, how="all")
+    for row in summary.to_dict("records"):
+        case = ".".join(str(row[key]) for key in ("scheme", "workload", "tokens") if key in row)
+        yield from ((f"{case}.{name}", row[name]) for name in _OF_SUMMARY if name in row)
+    if "traffic" in result.tables:
+        traffic = result.traffic.groupby(["scheme", "source", "op"], sort=False)["bytes"].sum()
+        for (scheme, source, op), count in traffic[traffic > 0].to_dict().items():
+            yield f"{scheme}.{source}.{op}_bytes", count
     if "tracker" in result.tables:
         tracking = result.tracker[result.tracker["size_bytes"] > 0]
         totals = tracking.groupby("scheme", sort=False)[["peak_entries", "triggers", "spills"]]
@@ -103,26 +136,55 @@ def _metrics(result: Result) -> Iterator[tuple[str, Any]]:
             yield from ((f"{scheme}.tracker.{name}", count) for name, count in counts.items())
 
 
-def compare(old: Baseline, new: Baseline) -> Iterator[Difference]:
-    """Counts must be equal and times close. What either side lacks is NaN, which never passes."""
-    names = old.metrics | new.metrics
+def compare(old: Baseline, new: Baseline, *, allow_better: bool = False) -> Iterator[Difference]:
+    """Within `new`'s tolerances. What either side lacks is NaN, which never passes."""
     # A scheme's label may hold dots, and may begin with another's.
-    labels = {name.removesuffix(".time_us") for name in names if name.endswith(".time_us")}
-    schemes = [*sorted(labels, key=len, reverse=True), *(name.partition(".")[0] for name in names)]
-    for name in names:
-        scheme = next((each for each in schemes if name.startswith(f"{each}.")), name)
+    labels = sorted({*old.labels, *new.labels}, key=len, reverse=True)
+    for name in old.metrics | new.metrics:
+        scheme = next((s for s in labels if name.startswith(f"{s}.")), name.partition(".")[0])
         metric = name[len(scheme) + 1 :]
+        kind = _kind(metric)
+        if kind == "energy" and old.version == 1 and name not in old.metrics:
+            continue
         before, after = (_number(side.metrics.get(name)) for side in (old, new))
-        change = (after - before) / before if before else after and math.inf * after
-        tolerance = new.time_tolerance if metric in _TIMES else 0
-        yield Difference(scheme, metric, before, after, change, abs(change) <= tolerance)
+        if (
+            allow_better
+            and name not in new.metrics
+            and _has_source(metric)
+            and scheme in new.labels
+        ):
+            after = 0  # a source that moves nothing is not recorded
+        change, tolerance = _change(before, after), new.tolerances[kind]
+        better = (change if metric.endswith(_SPEEDUP) else -change) > tolerance
+        ok = abs(change) <= tolerance or (allow_better and better)
+        if allow_better and metric.endswith(_SPEEDUP):  # it also falls if `serial` gets faster
+            time = name.removesuffix(_SPEEDUP) + "time_us"
+            slower = _change(*(_number(side.metrics.get(time)) for side in (old, new)))
+            ok |= slower <= tolerance and not math.isnan(change)
+        yield Difference(scheme, metric, before, after, change, ok, kind, tolerance, better)
+
+
+def _kind(metric: str) -> str:
+    if metric.endswith(("_us", _SPEEDUP)):
+        return "time"
+    if metric.endswith("_uj"):
+        return "energy"
+    return "traffic" if metric.endswith(("_bytes", "_requests")) else "tracker"
+
+
+def _has_source(metric: str) -> bool:
+    return metric.endswith(tuple(f".{op}_bytes" for op in OPS))
+
+
+def _change(before: float, after: float) -> float:
+    return (after - before) / before if before else after and math.inf * after
 
 
 def scale_change(old: Baseline, new: Baseline) -> str:
     """How a scheme that both have differs in scale, if one does. They must not be compared."""
     for name in {**old.scales, **new.scales}:
         before, after = (side.scales.get(name, 1) for side in (old, new))
-        if before != after and all(f"{name}.time_us" in side.metrics for side in (old, new)):
+        if before != after and all(name in side.labels for side in (old, new)):
             return f"{name} was recorded at scale {before}, and now runs at scale {after}"
     return ""
 
@@ -133,7 +195,8 @@ def _number(value: float | None) -> float:
 
 def cause(old: Baseline, new: Baseline) -> str:
     """Why the numbers differ, as far as the two records tell."""
-    causes = ["the trace changed"] if old.trace_hash != new.trace_hash else []
+    work = "transformer" if new.options.model else "trace"
+    causes = [f"the {work} changed"] if old.trace_hash != new.trace_hash else []
     causes += [
         f"{name} changed"
         for name, digest in new.plug_ins.items()
@@ -148,9 +211,11 @@ def cause(old: Baseline, new: Baseline) -> str:
         more = len(keys) - _MAX_KEYS_NAMED
         named = ", ".join(keys[:_MAX_KEYS_NAMED]) + f", and {more} more keys" * (more > 0)
         causes.append(f"the config changed ({named})")
-    for name in ("schemes", "collective", "all_gpus", "independent", "collective_bytes"):
-        if getattr(old.options, name) != getattr(new.options, name):
-            causes.append(f"the option {name} changed")
+    before, after = (side.options.model_dump() | side.options.of_model for side in (old, new))
+    names = ["schemes", "collective", "all_gpus", "independent", "collective_bytes"]
+    if new.options.model:  # a trace's hash covers these
+        names += ["gpus", "batch", "dtype", *(old.options.of_model | new.options.of_model)]
+    causes += [f"the option {n} changed" for n in names if before.get(n) != after.get(n)]
     if old.archmodel != new.archmodel:
         causes.append(f"the model changed (version {old.archmodel} -> {new.archmodel})")
     return "; ".join(causes) or "the model changed (its inputs are as recorded)"
@@ -167,7 +232,7 @@ def read(path: Path) -> Baseline:
     with place(path):
         if document.pop("format", None) != FORMAT:
             raise InputError(f"not an archmodel baseline: its `format` is not {FORMAT!r}")
-        check_version("baseline", document.pop("version", None), VERSION)
+        check_version("baseline", document.get("version"), VERSION)
         try:
             return Baseline.model_validate(document)
         except ValidationError as error:

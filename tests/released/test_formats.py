@@ -69,9 +69,9 @@ def test_a_baseline(path):
     result = archmodel.check(path)
     sent = result.metrics.set_index("metric").loc["link_bytes"]
     assert (sent["old"], sent["ok"]) == (2 * CHUNK_BYTES, True)
-    assert (
-        baseline.read(path).trace_hash == archmodel.info(path.with_name("trace.h5")).summary.hash[0]
-    )
+    assert not result.metrics.query("kind == 'energy'")["old"].isna().any()
+    trace = archmodel.info(FORMATS / "v1" / "trace.h5")
+    assert baseline.read(path).trace_hash == trace.summary.hash[0]
 
 
 @versions_of("config.toml")

@@ -2,8 +2,14 @@ import json
 import math
 import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
+
+import archmodel
+
+HOSTILE = 'a|b <img src=x> & "[c](d)" *e* \x01\n.json'
+TRANSFORMER = {"model_type": "gpt2", "n_embd": 64, "n_head": 4, "n_layer": 2, "vocab_size": 64}
 
 
 @pytest.fixture
@@ -89,3 +95,108 @@ def test_update_leaves_a_foreign_file_alone(cli):
     Path("notes.json").write_text('{"mine": 1}')
     assert cli("check", "notes.json", "--gemm", "8x8x8", "--update").exit_code == 2
     assert Path("notes.json").read_text() == '{"mine": 1}'
+
+
+@pytest.mark.parametrize(
+    ("metric", "kind"),
+    [
+        ("t3.time_us", "time"),
+        ("t3.gemm.read_bytes", "traffic"),
+        ("t3.dram_requests", "traffic"),
+        ("t3.energy_uj", "energy"),
+        ("t3.tracker.triggers", "tracker"),
+    ],
+)
+def test_each_kind_of_metric_has_a_tolerance_of_its_own(cli, base, metric, kind):
+    edit(base, metric, lambda old: old * 1.03)
+    others = {each: 0.05 for each in ("time", "traffic", "energy", "tracker") if each != kind}
+    assert archmodel.check(base, tolerance=others).failures
+    assert cli("check", base, "--tolerance", f"{kind}=0.05", "--update").exit_code == 0
+    edit(base, metric, lambda old: old * 1.03)
+    assert cli("check", base).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("edits", "status"),
+    [
+        ({"t3.time_us": 1.1, "t3.speedup": 0.9, "t3.dram_read_bytes": 2}, 0),
+        ({"serial.time_us": 1.1, "t3.speedup": 1.1}, 0),  # only the reference has gained
+        ({"t3.time_us": 0.9}, 1),
+        ({"t3.time_us": 1.1, "t3.dram_read_bytes": 0.5}, 1),
+        ({"t3.speedup": math.nan}, 1),
+        ({"t3.tracker.write_bytes": 1}, 0),  # a source that no longer moves anything
+        ({"gone.gemm.read_bytes": 1}, 1),
+    ],
+)
+def test_allow_better_passes_gains_alone(cli, base, edits, status):
+    for metric, factor in edits.items():
+        edit(base, metric, lambda old, factor=factor: (old or 64) * factor)
+    assert cli("check", base).exit_code == 1
+    run = cli("check", base, "--allow-better")
+    assert run.exit_code == status
+    assert status or "better" in run.stdout
+
+
+def test_junit_and_markdown_hold_the_verdicts_and_keep_names_as_text(cli, base):
+    named = shutil.copy(base, base.with_name(HOSTILE))
+    edit(named, "t3.time_us", lambda old: old / 2)
+    run = cli("check", base, named, "--junit", "j.xml", "--markdown", "s.md", "--json")
+    assert run.exit_code == 1
+    root = ElementTree.parse("j.xml").getroot()
+    assert int(root.get("tests")) == len(json.loads(run.stdout)["metrics"])
+    assert [suite.get("failures") for suite in (root, *root)] == ["1", "0", "1"]
+    assert root[1].get("name") == str(named).replace("\x01\n", r"\x01\n")
+    (failed,) = root.findall(".//testcase[failure]")
+    assert failed.get("name") == "t3.time_us"
+    assert "+100.000%" in failed[0].get("message")
+
+    from markdown_it import MarkdownIt  # it comes with rich
+
+    tokens = MarkdownIt().enable("table").parse(Path("s.md").read_text())
+    pieces = [piece for token in tokens for piece in token.children or ()]
+    assert {piece.type for piece in pieces} == {"text"}
+    assert {root[1].get("name"), "time_us", "+100.000%", "worse"} <= {p.content for p in pieces}
+
+
+def test_a_whole_model(cli, tiny_config):
+    Path("config.json").write_text(json.dumps(TRANSFORMER))
+    job = ("--model", "config.json", "--gpus", 2, "--config", tiny_config, "--scheme", "serial")
+    sizes = ("--workload", "decode", "--batch", 4, "--context", 32)
+    assert cli("check", "m.json", *job, *sizes, "--update").exit_code == 0
+    direct = archmodel.model(
+        "config.json",
+        2,
+        workloads="decode",
+        batch=4,
+        context=32,
+        config=tiny_config,
+        schemes="serial",
+    )
+    result = archmodel.check("m.json")
+    assert not result.failures
+    timed = result.metrics.set_index(["scheme", "metric"])["new"]
+    assert timed["serial", "decode.time_us"] == direct.summary["time_us"][0]
+    assert "the option context changed" in cli("check", "m.json", "--context", 64).stderr
+    assert "--tile does not go with --model" in cli("check", "m.json", "--tile", "8x8x8").stderr
+    Path("config.json").write_text(json.dumps(TRANSFORMER | {"n_layer": 3}))
+    assert "the transformer changed" in cli("check", "m.json").stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--tolerance speed=0.1", "unknown kind of metric 'speed'"),
+        ("--tolerance time=fast", "write a fraction"),
+        ("--tolerance traffic=5", "from 0 up to 1"),
+        ("--tokens 64", "--tokens goes only with --model"),
+        ("--model t-nlg", "--model needs --gpus"),
+        ("--model t-nlg --gpus 2 --gemm 8x8x8", "--gemm does not go with --model"),
+        ("--junit study/base.json", "would replace an input"),
+        ("--markdown study/t.h5", "would replace an input"),
+        ("--junit same --markdown same", "would replace another output"),
+    ],
+)
+def test_what_makes_no_sense_is_refused(cli, base, arguments, message):
+    run = cli("check", base, *arguments.split())
+    assert run.exit_code == 2
+    assert message in run.stderr

@@ -12,6 +12,7 @@ _PUBLIC = {
     "collective": "studies.collective",
     "compare": "studies.compare",
     "compile": "studies.compile",
+    "explain": "studies.explain",
     "info": "studies.info",
     "make_trace": "studies.trace",
     "matmul": "studies.matmul",

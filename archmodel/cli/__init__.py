@@ -19,6 +19,7 @@ EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
 
 COMMANDS = {
     "replay": "Simulate a trace or a GEMM, with schemes side by side.",
+    "explain": "Say where a run's DRAM traffic comes from, and what would lessen it.",
     "trace": "Make a trace from a GEMM, a transformer or another tool's file.",
     "info": "Describe a trace, result, machine, model or program.",
     "check": "Run baselines again and compare the numbers.",

@@ -112,7 +112,7 @@ def print_table(
     for name, column in frame.items():
         is_number = is_numeric_dtype(column) or name in right
         table.add_column(str(name), justify="right" if is_number else "left")
-    styles = [(formats or {}).get(name) or _default_format(str(name)) for name in frame.columns]
+    styles = [(formats or {}).get(name) or default_format(str(name)) for name in frame.columns]
     for row in frame.astype(object).where(frame.notna(), None).itertuples(index=False):
         table.add_row(*map(format_cell, row, styles))
     if title:
@@ -127,10 +127,10 @@ def print_record(frame: pd.DataFrame) -> None:
     """A table of one row, with a line for each column."""
     width = max(len(str(name)) for name in frame.columns)
     for name, value in frame.to_dict("records")[0].items():
-        say(f"{name!s:{width}}  {format_cell(value, _default_format(str(name)))}")
+        say(f"{name!s:{width}}  {format_cell(value, default_format(str(name)))}")
 
 
-def _default_format(column: str) -> Format | None:
+def default_format(column: str) -> Format | None:
     if column == "bytes" or column.endswith("_bytes"):
         return format_size
     return ".2f" if column.endswith("speedup") else None

@@ -21,8 +21,8 @@ from archmodel.cli import options
     "figures",
     metavar="NAME",
     multiple=True,
-    help="phases, bandwidth, traffic, queues, tracker, channels, stalls, energy or payoff; "
-    "repeatable.  [default: all]",
+    help="phases, bandwidth, traffic, queues, tracker, channels, stalls, energy, payoff or sweep; "
+    "from `explain` also operands, waves, reads, capacity or orders.  Repeatable.  [default: all]",
 )
 @click.option(
     "--scheme", "schemes", metavar="NAME", multiple=True, help="Draw only these; repeatable."

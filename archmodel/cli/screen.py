@@ -23,10 +23,14 @@ _UNIT_STATES = {
 }
 
 
+def show_heading(result: Result) -> None:
+    say(_workload_line(result.provenance))
+    say(_machine_line(result.provenance, "tasks" in result.tables))
+
+
 def show_replay(result: Result) -> None:
     planned = "tasks" in result.tables
-    say(_workload_line(result.provenance))
-    say(_machine_line(result.provenance, planned))
+    show_heading(result)
     if planned:
         say(costs_line(result.provenance["config"]))
     rows = _plan_rows(result) if planned else _request_rows(result)

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ from archmodel.engine.outcome import outcome_of, outcome_of_requests
 from archmodel.engine.plug_ins.chosen import Policies, UserPolicy
 from archmodel.engine.stages import count_stages
 from archmodel.engine.stalls import raise_if_stalled
+from archmodel.engine.untimed.surveyor import surveyors_of
 from archmodel.machine.model import Machine
 from archmodel.plan.checks import check_plan
 from archmodel.plan.model import Plan
@@ -52,6 +54,7 @@ class _Run:
         self.policies = Policies(plan.machine, plan.policy, policy)
         self.system = make_system(self.arena, plan, make_logs(self.arena, *listeners))
         self.gpus = [self.system.gpus[index] for index in range(len(plan.parts))]
+        self.surveyors = surveyors_of(plan, [gpu.dram.recorder for gpu in self.gpus])
         self.repeats = sum(int(part.steps["repeat"].sum()) for part in plan.parts)
         for gpu in self.gpus:
             self.policies.install(self.arena, gpu.dram, gpu.cache)
@@ -66,6 +69,8 @@ class _Run:
             gpu.work = 0
             make_room_in(self.arena, gpu)
             empty_logs(gpu.dram.logs, *self.listeners)
+            if self.surveyors:
+                self.surveyors[rank].take()
             self.policies.raise_if_failed(gpu.dram, gpu.cache)
         _stop_if(self.cancel)
 
@@ -119,7 +124,8 @@ def run(
     raise_if_stalled(plan, state.gpus, state.policies.arbiter.name)
     while not system.ended:
         state.alone()
-    return outcome_of(plan, system, time.perf_counter() - began)
+    outcome = outcome_of(plan, system, time.perf_counter() - began)
+    return replace(outcome, surveys=tuple(each.survey() for each in state.surveyors))
 
 
 def run_requests(

@@ -9,6 +9,7 @@ from archmodel.engine.compute.ports import issue_batch
 from archmodel.engine.compute.units import count_communication_wait
 from archmodel.engine.core.batches import Role
 from archmodel.engine.core.lists import give_back
+from archmodel.engine.core.recorder import blame
 from archmodel.engine.core.wheel import Happening
 from archmodel.engine.gpu import Gpu
 from archmodel.engine.jit import inline, kernel
@@ -77,6 +78,7 @@ def handle(gpu: Gpu, happening: int, subject: int) -> None:
     elif happening == Happening.WAKE:
         advance(gpu.compute, subject)
     elif happening == Happening.RETRY:
+        blame(gpu.dram.recorder, gpu.batches.rows[subject])
         look_up(gpu.cache, subject)
     elif happening == Happening.DISPATCH:
         dispatch(gpu.compute)

@@ -56,6 +56,13 @@ class StageLabel(NamedTuple):
     collective: str
 
 
+class Surveying(NamedTuple):
+    """Asks the engine for a `Survey` of each GPU."""
+
+    edges: tuple[int, ...]  # rising addresses, between which bytes are counted apart
+    stride: int  # one line in so many is sampled
+
+
 @dataclass(frozen=True, eq=False)
 class GpuPlan:
     """Steps are sorted by task; accesses, waits and signals by step, with loads first."""
@@ -93,3 +100,8 @@ class Plan:
     stages: tuple[StageLabel, ...] = ()  # by the tasks' `stage`; empty if it came from no trace
     remarks: tuple[str, ...] = ()  # warnings: where the scheme did not do what was asked
     notes: tuple[str, ...] = ()  # what it chose, such as its kernels
+    survey: Surveying | None = None
+
+    def places_of(self, task: np.void) -> int:
+        """How many workgroups like this one run at once: a wave."""
+        return self.pools[task["pool"]].units * max(int(task["resident"]), 1)

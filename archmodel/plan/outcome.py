@@ -49,8 +49,21 @@ class GpuOutcome:
 
 
 @dataclass(frozen=True, eq=False)
+class Survey:
+    """What `explain` needs to know of one GPU."""
+
+    # DRAM traffic: task (that set it off; -1 for none of this GPU), source, region (between the
+    # plan's edges), op, bytes, first_bytes (read, and never moved before)
+    traffic: Columns
+    unavoidable_bytes: int  # read past the cache, or into it for the first time
+    visits: NDArray[np.void]  # to the sampled lines, in order
+    stride: int
+
+
+@dataclass(frozen=True, eq=False)
 class Outcome:
     time_us: float  # until the last task has ended and the last burst has left the bus
     gpus: tuple[GpuOutcome, ...]  # as the plan's parts
     sources: tuple[str, ...]
     host_seconds: float
+    surveys: tuple[Survey, ...] = ()  # as `gpus`, if the plan asked for them

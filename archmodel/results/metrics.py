@@ -8,8 +8,8 @@ import pandas as pd
 
 from archmodel.results.result import Result
 
-_LONG_TABLES = ("timeline", "samples", "tasks", "tiles", "links", "operations")
-_LABELS = ("source", "op", "component", "phase", "part", "kernel", "operand")
+_LONG_TABLES = ("timeline", "samples", "tasks", "tiles", "links", "operations", "waves")
+_LABELS = ("source", "op", "component", "phase", "part", "kernel", "operand", "cache_bytes")
 _CHANNEL_COUNTS = ("activates", "row_hits", "refreshes")
 _NAMES = {"traffic": "{0}.{1}_bytes", "energy": "energy.{0}_uj"}  # from the labels
 _ROUNDING = 1e-12

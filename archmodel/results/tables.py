@@ -232,3 +232,4 @@ _PLAN_TABLES: _Builders = {
     "tasks": _tasks,
     "tiles": _tiles,
 }
+TABLES = ("summary", "bounds", *_DRAM_TABLES, *_PLAN_TABLES)

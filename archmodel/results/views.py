@@ -25,6 +25,9 @@ _COLUMNS = {
     "tasks": ("phase source kind", "unit start_us end_us"),
     "energy": ("component", "energy_uj"),
     "tiles": ("", "workgroup wavefront ready_us"),
+    "operands": ("operand", "size_bytes read_bytes reread_bytes"),
+    "waves": ("phase operand", "kernel wave read_bytes"),
+    "reads": ("reader kind cause", "read_bytes"),
 }
 _MAY_BE_MISSING = ("ready_us", "queue_occupancy")  # an untracked tile's; a request trace's
 SHORTEST_PAUSE = 1 / 256  # of the run; a phase goes on through a shorter one
@@ -87,16 +90,17 @@ def views_of(
     result: "Result", schemes: Sequence[str] = (), gpu: int | None = None
 ) -> list[RunView]:
     """A view for each scheme and simulated GPU, or only for the given ones."""
-    tables = {name: _checked(result, name) for name in _COLUMNS}
+    tables = {
+        name: checked_table(result, name, labels, f"gpu {numbers}")
+        for name, (labels, numbers) in _COLUMNS.items()
+    }
     parts = {
         name: dict(iter(table.groupby(["scheme", "gpu"], sort=False)))
         for name, table in tables.items()
     }
     keys = list(dict.fromkeys(key for name in ("dram", *parts) for key in parts[name]))
     names = list(dict.fromkeys(scheme for scheme, _ in keys))
-    for scheme in schemes:
-        if scheme not in names:
-            raise InputError(f"the result has no scheme {scheme!r}{did_you_mean(scheme, names)}")
+    check_schemes(schemes, names)
     keys = [key for scheme in dict.fromkeys(schemes or names) for key in keys if key[0] == scheme]
     if gpu is not None and keys and not (keys := [key for key in keys if key[1] == gpu]):
         raise InputError(f"GPU {gpu} was not simulated; a run with --all-gpus has every GPU")
@@ -104,6 +108,12 @@ def views_of(
         RunView(key[0], int(key[1]), {n: parts[n].get(key, tables[n][:0]) for n in tables})
         for key in keys
     ]
+
+
+def check_schemes(schemes: Sequence[str], names: Sequence[str]) -> None:
+    for scheme in schemes:
+        if scheme not in names:
+            raise InputError(f"the result has no scheme {scheme!r}{did_you_mean(scheme, names)}")
 
 
 def config_number(result: "Result", key: str) -> float | None:
@@ -124,10 +134,16 @@ def _size_labels(result: "Result") -> dict[int, str]:
     return labels if len(sizes) > 1 else {}
 
 
-def _checked(result: "Result", name: str) -> pd.DataFrame:
+def grid_keys(result: "Result") -> list[str]:
+    """The columns that tell a sweep's points apart; none for another result."""
+    grid, summary = result.provenance.get("grid"), result.tables.get("summary", pd.DataFrame())
+    keys = [*map(str, grid), "placement"] if isinstance(grid, list) else []
+    return [key for key in keys if key in summary and summary[key].astype(str).nunique() > 1]
+
+
+def checked_table(result: "Result", name: str, of_labels: str, of_numbers: str) -> pd.DataFrame:
     """A saved result may have been edited, and another command's table may share the name."""
-    labels, numbers = (words.split() for words in _COLUMNS[name])
-    labels, numbers = ["scheme", *labels], ["gpu", *numbers]
+    labels, numbers = ["scheme", *of_labels.split()], of_numbers.split()
     table = result.tables.get(name)
     if table is None or not {*labels, *numbers} <= set(table.columns):
         table = pd.DataFrame(columns=labels + numbers)
@@ -137,12 +153,14 @@ def _checked(result: "Result", name: str) -> pd.DataFrame:
         checked["scheme"] += table["buffer_bytes"].map(lambda size: sizes.get(size, "")).astype(str)
     if "workload" in table and table["workload"].nunique() > 1:
         checked["scheme"] += " " + table["workload"].fillna("").astype(str)
+    for key in grid_keys(result) if name != "summary" else ():
+        checked["scheme"] += ", " + table[key].astype(str) if key in table else ""
     for column in numbers:
         try:
             checked[column] = table[column].astype(float)
         except (TypeError, ValueError, OverflowError):
             raise InputError(f"table {name}: {column} must hold numbers") from None
-        missing = checked[column].isna() & (column in _MAY_BE_MISSING)
+        missing = checked[column].isna() & (column in _MAY_BE_MISSING or name == "summary")
         if not (good := checked[column].between(-1, _LARGEST) | missing).all():
             row = int(good.argmin())
             raise InputError(f"table {name}, row {row}: {column} is {table[column].iloc[row]}")

@@ -22,6 +22,7 @@ from archmodel.trace.options import UNSTATED, KernelOptions, flag_of, takes_kern
 from archmodel.trace.request_text import read_requests
 from archmodel.trace.requests import RequestTrace
 from archmodel.workloads.gemm.kernel import library_kernels
+from archmodel.workloads.reorder import reordered
 
 _HEAD_LINES = 100
 
@@ -64,6 +65,10 @@ def open_trace(
         unused = shaping
     else:
         trace, unused = _READERS[kind](path), shaping | timing
+        if kernel.order and isinstance(trace, Trace) and any(each.gemm for each in trace.kernels):
+            with place(path):
+                trace = reordered(trace, kernel.order, machine)
+            del unused["--order"]
     if gpus == getattr(trace, "gpus", 1):
         unused.pop("--gpus", None)
     if given := [flag for flag, value in unused.items() if value is not None]:

@@ -1,7 +1,7 @@
 """`archmodel replay`: one workload on one machine, under several schemes."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -48,6 +48,9 @@ from archmodel.workloads.gemm.kernel import gemm_trace
 
 _GEMM_ALONE = "gemm alone"
 
+# Hears what was asked and what came of it, by scheme. A request trace has no `Request`.
+Examiner = Callable[[Trace | RequestTrace, Mapping[str, Request], Mapping[str, Run]], None]
+
 
 @guarded()
 @reports_idle_keys
@@ -69,6 +72,7 @@ def replay(
     collective_bytes: int | str | None = None,
     player_mhz: float | None = None,
     request_bytes: int | None = None,
+    _examine: Examiner | None = None,
     **run: Unpack[RunOptions],
 ) -> Result:
     """Simulate a trace, or one GPU's `gemm`, and its collective under each of `schemes`.
@@ -112,6 +116,8 @@ def replay(
             raise InputError(f"{path or workload.name}: a request trace has no scheme to tune")
         facts = {"trace": _describe(workload, path), "plug_ins": plug_in_digests(machine, ())}
         runs = run_requests(machine, workload.batches(machine.dram), **run)
+        if _examine:
+            _examine(workload, {}, runs)
         return result_of(runs, provenance("replay", machine, **facts))
 
     workload = replace(workload, gpus=gpus or workload.gpus)
@@ -135,8 +141,11 @@ def replay(
         )
         requests = {name: tuning.applied(each) for name, each in requests.items()}
         variants = [each.variant for each in requests.values()]
+    requests = {name: replace(each, surveyed=bool(_examine)) for name, each in requests.items()}
     (runs, skipped), reference = _run(requests, bool(collectives), runner)
     warn_if_inherited_costs_limit([reference])
+    if _examine:
+        _examine(workload, requests, runs)
     names = [each if isinstance(each, str) else each.name for each in collectives]
     options = {
         "schemes": list(runs),

@@ -15,6 +15,7 @@ from archmodel.schemes.stages import Collective
 from archmodel.studies.keys import variant_key
 from archmodel.studies.needs import note_plan
 from archmodel.studies.simulate import RunOptions, one_bar, progress_of, run_plans
+from archmodel.studies.survey import with_survey
 from archmodel.trace.model import Trace
 
 Name = TypeVar("Name", bound=Hashable)
@@ -30,15 +31,16 @@ class Request:
     independent: bool = False
     aside: bool = False  # a reference that is neither audited nor logged
     collective_bytes: int | None = None  # of an independent collective
+    surveyed: bool = False  # for `explain`
 
     def key(self) -> Hashable:
         """Equal for requests that give the same run."""
         how = self.collective, self.all_gpus, self.independent, self.collective_bytes
         what = self.trace.content_hash(), variant_key(self.variant, self.machine)
-        return *what, *how, self.aside, current_setting().scale
+        return *what, *how, self.aside, self.surveyed, current_setting().scale
 
     def plan(self) -> Plan:
-        return build_plan(
+        plan = build_plan(
             self.variant.scheme,
             self.trace,
             self.variant.machine(self.machine),
@@ -47,6 +49,7 @@ class Request:
             independent=self.independent,
             collective_bytes=self.collective_bytes,
         )
+        return with_survey(plan, self.trace) if self.surveyed else plan
 
 
 class Batch(NamedTuple, Generic[Name]):

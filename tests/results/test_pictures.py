@@ -21,7 +21,8 @@ from archmodel.results.figures.style import styled
 HOSTILE = "<script>alert(1)</script> <img src=x onerror=alert(2)> $^$"
 JOB = {"gemm": "512x512x256", "gpus": 4, "tile": "64x64x64"}
 
-OF_A_RUN = [name for name in FIGURES if name != "payoff"]
+EXPLAINING = ("operands", "waves", "reads", "capacity", "orders")
+OF_A_RUN = [name for name in FIGURES if name not in ("payoff", "sweep", *EXPLAINING)]
 
 
 @pytest.fixture(scope="module")

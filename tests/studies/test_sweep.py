@@ -309,3 +309,40 @@ def test_a_file_that_names_no_scheduler_is_refused(sweep, tmp_path):
     (tmp_path / "other.json").write_text("{}")
     with pytest.raises(InputError, match=r"other\.json: has no address"):
         sweep({}, scheduler=tmp_path / "other.json")
+
+
+def test_other_tables_are_kept_and_resumed(sweep, tiny_config, started):
+    grid = {"link.gb_per_s": [50, 100]}
+    assert list(sweep(grid).tables) == ["summary"]
+    first, again = (sweep(grid, tables=["tiles", "traffic"]) for _ in range(2))
+    assert len(started) == 4
+    job = {"gemm": SHAPE, "gpus": 2, "config": tiny_config, "schemes": ["serial", "t3"]}
+    direct = archmodel.replay(**job, overrides={"link.gb_per_s": 100})
+    for name in ("traffic", "tiles"):
+        table = again.tables[name]
+        assert table.equals(first.tables[name])
+        own = table[table["link.gb_per_s"] == 100].iloc[:, 1:].reset_index(drop=True)
+        assert own.equals(direct.tables[name])
+    labels = first.figure("traffic", schemes=["t3"]).axes[0].get_yticklabels()
+    assert [label.get_text() for label in labels] == ["t3, 50", "t3, 100"]
+    with pytest.raises(InputError, match="did you mean traffic"):
+        sweep(grid, tables=["trafic"])
+
+
+def test_the_screen_and_the_figure_show_what_varies(cli, tiny_config):
+    Path("s.toml").write_text(
+        f'gemm = "512x512x128"\nconfig = "{tiny_config}"\n'
+        '[grid]\ngpus = [1]\n"cache.size" = ["1MiB", "16KiB", "64KiB"]\n'
+    )
+    run = cli("sweep", "s.toml", "--store", "points", "--table", "energy", "-o", "s.h5")
+    heading, *_, alike = run.stdout.splitlines()
+    assert {"cache.size", "time_us", "dram_read_bytes"} <= set(heading.split())
+    assert not {"gpus", "dram_write_bytes", "link_bytes"} & set(heading.split())
+    assert alike.startswith("the same in every row: gpus 1, dram_write_bytes 512 KiB")
+    result = archmodel.load("s.h5")
+    assert "energy" in result.tables
+    sizes, times_us = result.figure("sweep").axes[0].lines[0].get_data()
+    assert list(sizes) == [16 << 10, 64 << 10, 1 << 20]
+    assert list(times_us) == list(result.summary["time_us"][[1, 2, 0]])
+    assert cli("report", "s.h5").exit_code == 0
+    assert Path("s.html").read_text().count("<figure") == 1

@@ -6,6 +6,7 @@ from archmodel.engine.cache.lines import Cache, fill
 from archmodel.engine.cache.lookup import list_lines, look_up
 from archmodel.engine.core.batches import Batch, describe, settle
 from archmodel.engine.core.logs import next_data_event
+from archmodel.engine.core.recorder import record_access
 from archmodel.engine.jit import inline, kernel, prefetch
 
 
@@ -14,6 +15,9 @@ def access_memory(cache: Cache, item: int, partition: int) -> None:
     """Start a batch; MEMORY_DONE follows. Only a compute unit's has a partition."""
     batch = cache.batches.rows[item]
     batch.pending, batch.partition = 1, partition
+    dram = cache.crossbar.dram
+    if dram.recorder.is_on:
+        record_access(dram.recorder, dram.logs, batch)
     if batch.cached:
         batch.resume_line = 0
         cache.array_bytes += batch.size_bytes

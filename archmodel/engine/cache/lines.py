@@ -80,13 +80,17 @@ def _overlapping(mask: int, from_bytes: int, to_bytes: int, line_bytes: int) -> 
     return sum({1 << start // to_bytes for start in starts if mask >> start // from_bytes & 1})
 
 
+def fetched_with(machine: Machine) -> list[int]:
+    sector, line = machine.cache.sector_bytes, machine.cache.line_bytes
+    fetch = max(machine.dram.burst_bytes, machine.cache.fetch_bytes or sector)
+    masks = (_overlapping(mask, sector, fetch, line) for mask in range(1 << line // sector))
+    return [_overlapping(mask, fetch, sector, line) for mask in masks]
+
+
 def make_cache(arena: Arena, machine: Machine, batches: Batches, crossbar: Crossbar) -> Cache:
     cache, burst = machine.cache, machine.dram.burst_bytes
     sector, line = cache.sector_bytes, cache.line_bytes
-    masks, fetch = range(1 << line // sector), max(burst, cache.fetch_bytes or sector)
-    fetched = [
-        _overlapping(_overlapping(m, sector, fetch, line), fetch, sector, line) for m in masks
-    ]
+    masks = range(1 << line // sector)
     partitions = make_partitions(arena, cache)
     slots = int(partitions.rows.array["sets"].sum()) * cache.ways
     return Cache(
@@ -101,7 +105,7 @@ def make_cache(arena: Arena, machine: Machine, batches: Batches, crossbar: Cross
         waiters=arena.rows(Waiters, 16 * WAITER_MARGIN + 1),
         waiter_lists=make_lists(arena, 16 * WAITER_MARGIN, WAITER_MARGIN),
         bursts_of=arena.holding(U8, [_overlapping(mask, sector, burst, line) for mask in masks]),
-        fetched_with=arena.holding(U8, fetched),
+        fetched_with=arena.holding(U8, fetched_with(machine)),
         policy=CachePolicy(shown=SetView(ways=arena.rows(Way, cache.ways))),
         ways=cache.ways,
         sector_shift=sector.bit_length() - 1,

@@ -7,6 +7,7 @@ from archmodel.engine.compute.state import Compute
 from archmodel.engine.compute.units import count_communication_wait
 from archmodel.engine.core.batches import Batch, Role, settle
 from archmodel.engine.core.lists import pop, push, take
+from archmodel.engine.core.recorder import blame
 from archmodel.engine.core.wheel import TICK_BITS, Happening, schedule
 from archmodel.engine.jit import inline, kernel
 from archmodel.engine.network.links import send
@@ -85,6 +86,8 @@ def issue_batch(compute: Compute, unit_number: int, direction: int) -> int:
     stage.outstanding[direction] += 1
     if access.op == Op.FLUSH:
         batch.lines, batch.size_bytes, batch.pending, batch.ready_cycle = port.batch_lines, 0, 1, 0
+        batch.access = cursor.access
+        blame(compute.cache.crossbar.dram.recorder, batch)
         cursor.byte = flush_some(compute.cache, item, cursor.byte, port.batch_lines)
         cursor.row = 0 if cursor.byte else access.rows
         settle(compute.batches, item, now)

@@ -3,6 +3,7 @@
 from archmodel.engine.arbiter.state import Policy, choose
 from archmodel.engine.arbiter.views import Choice
 from archmodel.engine.core.lists import NEVER, pop, push, take
+from archmodel.engine.core.recorder import record_request
 from archmodel.engine.dram.address import decode
 from archmodel.engine.dram.commands import notify
 from archmodel.engine.dram.queues import READS, WRITES, enqueue
@@ -36,6 +37,8 @@ def new_request(dram: Controllers, address: int, op: int, burst_mask: int, sourc
     request.owner = request.bypassed = request.blockers = 0
     request.blocks = request.watched = False
     request.bursts = count_bits(burst_mask)
+    if dram.recorder.is_on:
+        record_request(dram.recorder, dram.logs, address, op, burst_mask, source)
     return item
 
 

@@ -6,6 +6,7 @@ from archmodel.engine.arbiter.state import Arbiter, make_arbiter
 from archmodel.engine.arbiter.views import ChannelView, Choice
 from archmodel.engine.core.lists import NEVER, Lists, Queue, make_lists, make_room
 from archmodel.engine.core.logs import DataEvent, Logs
+from archmodel.engine.core.recorder import Recorder
 from archmodel.engine.dram.address import AddressMap, Place, make_address_map
 from archmodel.engine.dram.policies import (
     PagePolicy,
@@ -142,6 +143,7 @@ class Controllers(Struct):
     layout: AddressMap
     arbiter: Arbiter
     logs: Logs
+    recorder: Recorder
     gpu: int
     bursts_by_source: Rows[int]  # [source * OPS + op]
 

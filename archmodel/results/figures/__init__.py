@@ -7,8 +7,8 @@ from archmodel.errors import InputError, did_you_mean, require
 
 require("matplotlib", "plot")
 
-from archmodel.results.figures import over_time, payoff, totals  # noqa: E402
-from archmodel.results.figures.style import Figure, Scene, styled  # noqa: E402
+from archmodel.results.figures import explained, over_time, payoff, sweep, totals  # noqa: E402
+from archmodel.results.figures.style import Figure, Scene, is_sweep, styled  # noqa: E402
 from archmodel.results.result import Result  # noqa: E402
 
 
@@ -19,6 +19,38 @@ class Kind(NamedTuple):
 
 
 FIGURES = {
+    "sweep": Kind(
+        sweep.sweep,
+        "The sweep",
+        "Traffic is one GPU's reads, writes and updates. "
+        "With several placements, a marker is their mean and a bar their range.",
+    ),
+    "operands": Kind(
+        explained.operands,
+        "Reads by operand",
+        "Counted in the simulation. A re-read fetches bytes that the run has moved before.",
+    ),
+    "waves": Kind(
+        explained.waves,
+        "Reads by wave",
+        "What the workgroups of each wave fetched from DRAM, counted in the simulation.",
+    ),
+    "reads": Kind(
+        explained.reads,
+        "Why data is read",
+        "The output and the collective are charged with the re-reads that would go "
+        "if they kept out of the cache.",
+    ),
+    "capacity": Kind(
+        explained.capacity,
+        "Reads against cache size",
+        "The run's own order of accesses, on caches of other sizes and with no timing.",
+    ),
+    "orders": Kind(
+        explained.orders,
+        "Tile orders that read least",
+        "An untimed walk ranks the orders, and the best is simulated if it promises a gain.",
+    ),
     "phases": Kind(
         over_time.phases,
         "Phases",
@@ -80,10 +112,11 @@ def draw(result: Result, name: str, *, schemes: Sequence[str] = (), gpu: int = 0
 
 
 def draw_all(result: Result, *, schemes: Sequence[str] = (), gpu: int = 0) -> dict[str, Figure]:
-    """Every figure for which the result has something to show."""
+    """Every figure for which the result has something to show; of a sweep, only its own."""
     scene = Scene.of(result, schemes, gpu)
+    names = ["sweep"] if is_sweep(result) else FIGURES
     with styled():
-        return {name: figure for name, kind in FIGURES.items() if (figure := _drawn(kind, scene))}
+        return {name: figure for name in names if (figure := _drawn(FIGURES[name], scene))}
 
 
 def _drawn(kind: Kind, scene: Scene) -> Figure | None:

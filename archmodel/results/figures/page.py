@@ -14,10 +14,11 @@ from archmodel.errors import require
 from archmodel.results.figures import FIGURES
 from archmodel.results.figures.style import Figure
 from archmodel.results.result import Result
+from archmodel.results.views import checked_table
 
 _MAX_ROWS = 500
 _MAX_TURNED = 12
-_DRAWN_TABLES = ("timeline", "samples", "tasks", "tiles")  # too long to read
+_DRAWN_TABLES = ("timeline", "samples", "tasks", "tiles", "findings")  # shown otherwise
 
 
 def page_of(result: Result, drawn: Mapping[str, Figure], gpu: int) -> str:
@@ -31,6 +32,7 @@ def page_of(result: Result, drawn: Mapping[str, Figure], gpu: int) -> str:
         gpu=gpu,
         failures=result.failures,
         estimate=result.provenance.get("estimate"),
+        findings=_findings(result),
         figures=[
             {"name": name, "svg": _inline_svg(figure, name), **FIGURES[name]._asdict()}
             for name, figure in drawn.items()
@@ -43,6 +45,11 @@ def page_of(result: Result, drawn: Mapping[str, Figure], gpu: int) -> str:
         provenance=[(k, v) for k, v in facts.items() if not k.startswith("config.")],
         config=[(k.removeprefix("config."), v) for k, v in facts.items() if k[:7] == "config."],
     )
+
+
+def _findings(result: Result) -> dict[str, str]:
+    table = checked_table(result, "findings", "sentence", "")
+    return table.groupby("scheme", sort=False)["sentence"].agg(" ".join).to_dict()
 
 
 def _inline_svg(figure: Figure, name: str) -> str:

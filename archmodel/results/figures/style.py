@@ -11,15 +11,18 @@ from typing import Any, NamedTuple
 import matplotlib
 import matplotlib.figure
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
 
 from archmodel.results.result import Result
-from archmodel.results.views import RunView, views_of
+from archmodel.results.views import RunView, check_schemes, views_of
 
 WIDTH_INCHES = 7.0  # the text width of a two-column paper
 INK = "#222222"
-_LABEL_CHARACTERS = 28
+_WIDE_SPAN = 8
+_MAX_TICKS = 12
+_LABEL_CHARACTERS = 32
 _LEGEND_CHARACTERS = 105  # that fit one line
 
 
@@ -100,12 +103,45 @@ def new_figure(height_inches: float) -> Figure:
     return Figure(figsize=(WIDTH_INCHES, height_inches), layout=ConstrainedLayoutEngine(w_pad=0.08))
 
 
+def size_unit(largest_bytes: float) -> tuple[str, int]:
+    units = ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)
+    return next((unit for unit in units if largest_bytes >= 2 * unit[1]), ("bytes", 1))
+
+
+def value_axis(axes: Axes, values: Sequence[float], labels: Sequence[str]) -> None:
+    """A tick at each of these rising values, on a logarithmic x axis if they span much."""
+    if 0 < _WIDE_SPAN * values[0] <= values[-1]:
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    step = -(-len(values) // _MAX_TICKS)
+    axes.set_xticks(values[::step], labels[::step])
+
+
+def spare_fills() -> Iterator[Fill]:
+    return map(Fill, itertools.cycle(_SPARE_COLOURS), itertools.cycle(_SPARE_HATCHES))
+
+
 def plain(label: str) -> str:
     """A user's text on one short line, with no `$` to start a formula."""
     label = re.sub(r"[\x00-\x1f\ud800-\udfff]", " ", label).strip()
     if len(label) > _LABEL_CHARACTERS:
         label = label[: _LABEL_CHARACTERS - 1] + "…"
     return label.replace("$", r"\$")
+
+
+def is_sweep(result: Result) -> bool:
+    return result.provenance.get("command") == "sweep" and "scheme" in result.tables.get(
+        "summary", ()
+    )
+
+
+def _with_schemes(result: Result, schemes: Sequence[str]) -> Result:
+    check_schemes(schemes, list(dict.fromkeys(result.summary["scheme"].astype(str))))
+    tables = {
+        name: table[table["scheme"].isin(schemes)] if schemes and "scheme" in table else table
+        for name, table in result.tables.items()
+    }
+    return Result(tables, result.provenance)
 
 
 class Scene(NamedTuple):
@@ -117,7 +153,10 @@ class Scene(NamedTuple):
 
     @classmethod
     def of(cls, result: Result, schemes: Sequence[str], gpu: int) -> "Scene":
-        views = views_of(result, [schemes] if isinstance(schemes, str) else schemes, gpu)
+        schemes = [schemes] if isinstance(schemes, str) else schemes
+        if is_sweep(result):  # its views are named for their points too
+            result, schemes = _with_schemes(result, schemes), ()
+        views = views_of(result, schemes, gpu)
         columns = (("traffic", "source"), ("timeline", "source"), ("phases", "phase"))
         sources, sampled, phases = (
             sorted(set(result.tables[table][column].fillna("").astype(str)))
@@ -126,8 +165,7 @@ class Scene(NamedTuple):
             for table, column in columns
         )
         others = dict.fromkeys(name for name in sources + sampled + phases if name not in _FILLS)
-        spare = map(Fill, itertools.cycle(_SPARE_COLOURS), itertools.cycle(_SPARE_HATCHES))
-        return cls(result, views, _FILLS | dict(zip(others, spare, strict=False)))
+        return cls(result, views, _FILLS | dict(zip(others, spare_fills(), strict=False)))
 
     def having(self, table: str) -> list[RunView]:
         return [view for view in self.views if len(view[table])]

@@ -9,11 +9,9 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
 from archmodel.results.figures.over_time import TIME_LABEL
-from archmodel.results.figures.style import Figure, Fill, Scene, new_figure, plain
+from archmodel.results.figures.style import Figure, Fill, Scene, new_figure, plain, size_unit
 from archmodel.results.tables import OPS
-from archmodel.results.views import RunView
 
-_UNITS = {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10, "bytes": 1}
 _STALLS = {  # greys, so that no cause looks like a source
     "computing_us": ("computing", Fill("#444444", "")),
     "memory_us": ("waiting for memory", Fill("#A0A0A0", "")),
@@ -46,17 +44,17 @@ def traffic(scene: Scene) -> Figure | None:
     if not by_op:
         return None
     largest = max(table.sum(axis=1).max() for table in by_op.values())
-    unit = next((name for name, size in _UNITS.items() if largest >= 2 * size), "bytes")
+    unit, unit_bytes = size_unit(largest)
     figure = new_figure(1.15 + 0.28 * len(views))
     panels = figure.subplots(1, len(by_op), sharex=True, sharey=True, squeeze=False)[0]
     fills = scene.fills_of(rows["source"])
     for axes, (op, table) in zip(panels, by_op.items(), strict=True):
         table = table.reindex(index=[view.scheme for view in views], columns=list(fills))
-        totals = _stacked_bars(axes, table.fillna(0) / _UNITS[unit], fills)
-        _label_ends(axes, totals)
-        axes.set(xlabel=f"{op.capitalize()}s ({unit})", xlim=(0, 1.25 * largest / _UNITS[unit]))
+        totals = stacked_bars(axes, table.fillna(0) / unit_bytes, fills)
+        label_ends(axes, totals)
+        axes.set(xlabel=f"{op.capitalize()}s ({unit})", xlim=(0, 1.25 * largest / unit_bytes))
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-    _name_rows(panels[0], views)
+    name_rows(panels[0], [view.scheme for view in views])
     figure.add_legend(fills)
     return figure
 
@@ -68,9 +66,9 @@ def stalls(scene: Scene) -> Figure | None:
     fills = dict(_STALLS.values())
     figure = new_figure(1.05 + 0.28 * len(views))
     axes = figure.subplots()
-    totals = _stacked_bars(axes, times_us.set_axis(list(fills), axis=1), fills)
+    totals = stacked_bars(axes, times_us.set_axis(list(fills), axis=1), fills)
     axes.set(xlabel=TIME_LABEL, xlim=(0, 1.02 * totals.max() or 1))
-    _name_rows(axes, views)
+    name_rows(axes, [view.scheme for view in views])
     figure.add_legend(fills)
     return figure
 
@@ -86,11 +84,11 @@ def energy(scene: Scene) -> Figure | None:
     unit = next((name for name, size in _ENERGY_UNITS.items() if largest >= 2 * size), "nJ")
     figure = new_figure(1.25 + 0.28 * len(views))
     axes = figure.subplots()
-    totals = _stacked_bars(axes, table.set_axis(list(fills), axis=1) / _ENERGY_UNITS[unit], fills)
-    _label_ends(axes, totals)
+    totals = stacked_bars(axes, table.set_axis(list(fills), axis=1) / _ENERGY_UNITS[unit], fills)
+    label_ends(axes, totals)
     axes.set_xlabel(f"Energy of one GPU, without its compute units ({unit})")
     axes.set_xlim(0, 1.1 * totals.max())
-    _name_rows(axes, views)
+    name_rows(axes, [view.scheme for view in views])
     figure.add_legend(fills)
     return figure
 
@@ -112,7 +110,7 @@ def channels(scene: Scene) -> Figure | None:
     for axes, (label, (share, most)) in zip(panels, shares.items(), strict=True):
         image = _heat_map(axes, 100 * share.where(np.isfinite(share)).to_numpy(), most)
         figure.colorbar(image, label=label, location="top", shrink=0.85, aspect=25, fraction=0.3)
-    _name_rows(panels[0], views)
+    name_rows(panels[0], [view.scheme for view in views])
     return figure
 
 
@@ -131,7 +129,7 @@ def _heat_map(axes: Axes, percent: np.ndarray, most: float) -> AxesImage:
     return image
 
 
-def _stacked_bars(axes: Axes, table: pd.DataFrame, fills: dict[str, Fill]) -> np.ndarray:
+def stacked_bars(axes: Axes, table: pd.DataFrame, fills: dict[str, Fill]) -> np.ndarray:
     """A bar for each row, of a piece for each column. Returns the bars' lengths."""
     left = np.zeros(len(table))
     for label, fill in fills.items():
@@ -144,12 +142,17 @@ def _stacked_bars(axes: Axes, table: pd.DataFrame, fills: dict[str, Fill]) -> np
     return left
 
 
-def _label_ends(axes: Axes, totals: np.ndarray) -> None:
+def label_ends(axes: Axes, totals: np.ndarray) -> None:
     for row, total in enumerate(totals):
-        label = f"{total:,.0f}" if total >= 100 else f"{total:#.3g}" if total else "0"
-        axes.annotate(label, (total, row), (3, 0), textcoords="offset points", va="center")
+        label_bar(axes, row, total)
 
 
-def _name_rows(axes: Axes, views: Sequence[RunView]) -> None:
-    axes.set_yticks(range(len(views)), [plain(view.scheme) for view in views])
-    axes.set_ylim(len(views) - 0.5, -0.5)
+def label_bar(axes: Axes, row: int, total: float, remark: str = "", end: float = 0) -> None:
+    label = f"{total:,.0f}" if total >= 100 else f"{total:#.3g}" if total else "0"
+    gap = (6 if end else 3, 0)  # at `end` there may be a marker
+    axes.annotate(label + remark, (end or total, row), gap, textcoords="offset points", va="center")
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    axes.set_yticks(range(len(names)), list(map(plain, names)))
+    axes.set_ylim(len(names) - 0.5, -0.5)

@@ -48,6 +48,7 @@ class Point:
     schemes: tuple[Variant, ...]
     placement: int
     model_version: str
+    tables: tuple[str, ...] = ()
 
     @cached_property
     def key(self) -> str:
@@ -57,9 +58,8 @@ class Point:
             (each.label, each.required, variant_key(each, self.machine))
             for each in self.schemes or select_schemes(SERIAL)
         ]
-        return digest_of(
-            self.model_version, self.options, files, schemes, len(self.schemes), self.placement
-        )
+        how = len(self.schemes), self.placement, self.tables
+        return digest_of(self.model_version, self.options, files, schemes, *how)
 
 
 class Cell(NamedTuple):
@@ -109,7 +109,9 @@ class Points:
             for placement in range(study.placements):
                 columns = values | ({"placement": placement} if study.placements > 1 else {})
                 facts = options, attachments, tuple(schemes), placement, model_version()
-                yield Cell(columns, Point(machine, *facts) if machine else None, error)
+                yield Cell(
+                    columns, Point(machine, *facts, study.tables) if machine else None, error
+                )
 
     def _locate(self, name: str | Path) -> str:
         return str(self.study.folder / Path(name).expanduser())

@@ -38,7 +38,7 @@ def sweep(
     """Replay every point of a study's grid. The result's `summary` has a row for each scheme there.
 
     `study` is a study file, or its contents; further keywords, such as `trace`, `schemes`, `grid`
-    and `placements`, are more of its keys, and `overrides` adds to its `[set]`. `scheduler` is a
+    and `tables`, are more of its keys, and `overrides` adds to its `[set]`. `scheduler` is a
     Dask scheduler's address or file, or a client or cluster. Finished points are kept in the folder
     `store`, by default in the user's cache, and are not run again unless `fresh`.
     """
@@ -88,7 +88,9 @@ def sweep(
         model_version=model_version(),
         **scale_facts(scales),
     )
-    return Result({"summary": summary}, origin, _failures(summary))
+    return Result(
+        {"summary": summary, **_kept_tables(parsed, cells, rows)}, origin, _failures(summary)
+    )
 
 
 def _summary(study: Study, cells: list[Cell], rows: Mapping[str, Rows]) -> pd.DataFrame:
@@ -97,6 +99,7 @@ def _summary(study: Study, cells: list[Cell], rows: Mapping[str, Rows]) -> pd.Da
         columns = {key: _scalar(value) for key, value in cell.columns.items()}
         for row in rows[cell.point.key] if cell.point else failed(study.schemes, cell.error):
             numbers = {key: np.nan if value is None else value for key, value in row.items()}
+            numbers.pop("tables", None)
             empty = {"scheme": "", "time_us": np.nan, "speedup": np.nan}
             records.append(columns | empty | numbers)
             repeats.append(number // study.placements)
@@ -110,6 +113,26 @@ def _summary(study: Study, cells: list[Cell], rows: Mapping[str, Rows]) -> pd.Da
             summary[f"speedup_{end}"] = groups["speedup"].transform(end)
     errors = [record.get("error", "") for record in records]
     return summary.drop(columns="error", errors="ignore").assign(error=errors)
+
+
+def _kept_tables(
+    study: Study, cells: list[Cell], rows: Mapping[str, Rows]
+) -> dict[str, pd.DataFrame]:
+    """Each with the grid's columns in front, as `summary` has them."""
+    tables = {}
+    for name in study.tables:
+        pieces = []
+        for cell in cells:
+            columns = {key: _scalar(value) for key, value in cell.columns.items()}
+            for row in rows[cell.point.key] if cell.point else ():
+                if own := row.get("tables", {}).get(name):
+                    own = {c: [np.nan if v is None else v for v in own[c]] for c in own}
+                    pieces.append(pd.DataFrame(columns | own))
+        if pieces := [piece for piece in pieces if len(piece)] or pieces[:1]:
+            tables[name] = pd.concat(pieces, ignore_index=True)
+        else:
+            warn(f"no point of the sweep has the table {name}")
+    return tables
 
 
 def _scalar(value: Any) -> Any:

@@ -12,11 +12,13 @@ from archmodel import limits
 from archmodel.errors import InputError, check_version, did_you_mean
 from archmodel.machine.keys import config_keys, field_of, flatten
 from archmodel.plan.scale import parse_scale
+from archmodel.results.tables import TABLES as OF_A_RUN
 from archmodel.schemes import Variant, select_schemes
 from archmodel.schemes.variants import listed_choices, take_options
 from archmodel.trace.options import KERNEL_OPTIONS
 
 STUDY_VERSION = 1
+TABLES = (*OF_A_RUN, "tuning")
 WORKLOADS = ("trace", "gemm", "model")
 
 # What a study may state once, or list in its grid, and the types of its values.
@@ -37,7 +39,7 @@ OPTIONS: dict[str, tuple[type, ...]] = {
     "tune": (bool,),
     "collective_bytes": (int, str),
 }
-_OTHER_KEYS = ("version", "schemes", "placements", "set", "grid")
+_OTHER_KEYS = ("version", "schemes", "placements", "tables", "set", "grid")
 _POLICY_HINT = 'a sweep takes a policy as a file, like "arbiter.policy" = "mine.py" under [set]'
 _TYPE_WORDS = {str: "text", int: "a whole number", bool: "true or false"}
 
@@ -50,6 +52,7 @@ class Study:
     schemes: tuple[Variant, ...]  # empty for replay's defaults
     placements: int
     folder: Path  # that relative paths start from
+    tables: tuple[str, ...] = ()  # that are kept beside `summary`
 
     def cells(self) -> Iterator[dict[str, Any]]:
         """Every combination of the grid's values; the last key changes fastest."""
@@ -83,7 +86,18 @@ def parse_study(
     if type(placements) is not int or placements < 1:
         raise InputError(f"placements must be a whole number from 1, not {placements!r}")
     limits.SWEEP_POINTS.check(math.prod(map(len, grid.values())) * placements)
-    return Study(options, overrides, grid, tuple(schemes), placements, folder)
+    return Study(options, overrides, grid, tuple(schemes), placements, folder, _kept(values))
+
+
+def _kept(values: Mapping[str, Any]) -> tuple[str, ...]:
+    names = values.get("tables", ())
+    names = [names] if isinstance(names, str) else names
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise InputError('tables must be a list of names, like ["traffic", "energy"]')
+    for name in names:
+        if name not in TABLES:
+            raise InputError(f"tables: unknown table {name!r}{did_you_mean(name, TABLES)}")
+    return tuple(name for name in TABLES[1:] if name in names)
 
 
 def _table(values: Mapping[str, Any], name: str) -> dict[str, Any]:

@@ -29,7 +29,8 @@ from archmodel.workloads.placement import relocated
 from archmodel.workloads.transformer.sublayers import sublayer_trace
 
 _OF_REPLAY = ("gpus", "all_gpus", "independent", "collective_bytes", "scale", "tune")
-Rows = list[dict[str, Any]]  # of `summary`, in JSON's types; a failed scheme's has `error`
+# Of `summary`, in JSON's types. A failed scheme's has `error`, and `tables` has the kept ones.
+Rows = list[dict[str, Any]]
 
 
 def run_point(
@@ -110,7 +111,7 @@ def _replay_of(point: Point, files: Mapping[str, Any]) -> Callable[..., Result]:
 def _rows(run: Callable[..., Result], point: Point) -> Rows:
     """All schemes at once or, after a failure, each by itself, so that the others keep theirs."""
     try:
-        return run(schemes=point.schemes).summary.to_dict("records")
+        return _rows_of(run(schemes=point.schemes), point)
     except (InputError, StallError):
         if len(point.schemes) < 2:
             raise
@@ -118,10 +119,21 @@ def _rows(run: Callable[..., Result], point: Point) -> Rows:
     rows: Rows = []
     for variant in point.schemes:
         try:
-            summary = run(schemes=[*reference, variant]).summary
-            rows += summary[summary["scheme"] == variant.label].to_dict("records")
+            found = _rows_of(run(schemes=[*reference, variant]), point)
+            rows += [row for row in found if row["scheme"] == variant.label]
         except (InputError, StallError) as error:
             rows += failed([variant], _reason(error))
+    return rows
+
+
+def _rows_of(result: Result, point: Point) -> Rows:
+    rows = result.summary.to_dict("records")
+    kept = {name: result.tables[name] for name in point.tables if name in result.tables}
+    for row in rows if kept else ():
+        row["tables"] = {
+            name: table[table["scheme"] == row["scheme"]].to_dict("list")
+            for name, table in kept.items()
+        }
     return rows
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from archmodel import limits
 from archmodel.plan import Op, UnitKind, Workgroups
 from archmodel.schemes.experts.flow import Flow, Mover
 from archmodel.schemes.experts.routes import Sums
@@ -34,7 +33,6 @@ def scattered(workgroups: Workgroups, stage: ExpertStage, flow: Flow, sums: Sums
     differs = (np.diff(address) != vector_bytes) | (np.diff(tile) != 0) | np.diff(adds)
     cuts = np.union1d(1 + np.flatnonzero(differs), [*top, len(copy)])
     low, high = np.searchsorted(cuts, top), np.searchsorted(cuts, top + stores["rows"])
-    limits.SCATTERED_STORES.check(int((high - low).sum()) * len(stage.gpus))
     store = np.repeat(np.arange(len(stores)), high - low)
     cut = np.take(low, store) + places_in(store)
     runs, row = stores[store], cuts[cut]

@@ -29,7 +29,7 @@ class Mover(NamedTuple):
     tracked: bool = False  # T3's tracker counts what lands; else flags do
     # For each piece, thread blocks that keep a unit each. If none, every block is a task.
     units: Sequence[int] = ()
-    sending: int = 0  # such tasks that may send at once, so that the first tokens arrive first
+    sending: int = 1  # such tasks that may send at once, so that the first tokens arrive first
 
 
 class Target:
@@ -68,6 +68,7 @@ class Moves(Target):
         self.loads: list[tuple[Indices, Indices]] = []
         self.stores: list[_Stores] = []
         self.workers: Sequence[int] = ()  # its share of `Mover.units`
+        self.first_release = NONE  # of a counter for each block, which counts its conditions
 
     def load(self, item: Indices, address: Indices, gate: Indices | None = None) -> None:
         own = self.chosen[item]
@@ -129,6 +130,8 @@ class Flow:
         for number, moves in enumerate(self._moves):
             moves.workers = [share[number] for share in shares]
             self._cut(moves)
+            blocks = int(moves.block.max()) + 1
+            moves.first_release = self.plan.counter((self.label, "release", number), blocks)
         for number, target in enumerate(self._targets):
             self._count_arrivals(target, (self.label, number))
 
@@ -187,30 +190,33 @@ class Flow:
         blocks, firsts, block = np.unique(
             moves.block[items], return_index=True, return_inverse=True
         )
-        opened = [gates[gate] for gate in np.maximum.reduceat(moves.gate[items], firsts).tolist()]
-        landed = moves.waits(gpu.rank)[blocks[0] : blocks[-1] + 1]
+        # [block, condition]: a counter and its level, which is 0 if there is nothing to wait for
+        conditions = np.zeros((len(blocks), 3, 2), np.int64)
+        opened, landed, turn = conditions.transpose(1, 0, 2)
+        opened[:] = np.array(gates)[np.maximum.reduceat(moves.gate[items], firsts), :2]
+        landed[:] = np.transpose([moves.first_counter + blocks, moves.levels[gpu.rank, blocks]])
         labels = plan.source(self.label), plan.phase(self.label), TrafficClass.COMMUNICATION
         task = Task(pool, *labels, done=done, depth=TOKENS_IN_FLIGHT, stage=plan.stage)
-        steps, waits = np.full(len(items), np.array(tuple(Step(0)), tables.STEP)), []
+        steps = _filled(len(items), Step(0), tables.STEP)
+        waits = None
         if moves.workers:
-            releases = [gates[0]] * min(moves.workers[moves.piece[items[0]]], len(blocks))
-            task = task._replace(slots=machine.compute.workgroups)
+            count = min(moves.workers[moves.piece[items[0]]], len(blocks))
+            tasks = _filled(count, task._replace(slots=machine.compute.workgroups), tables.TASK)
+            tasks["after_counter"], tasks["after_level"], _ = gates[0]
             moved_bytes = self._work[moves][items] * self.vector_bytes
             steps["delay_ps"] = np.rint(1000 * moved_bytes / machine.experts.unit_gb_per_s)
-            for first, *both in zip(firsts.tolist(), opened, landed, strict=True):
-                waits += [(first, *wait) for wait in both if wait]
+            waiter, which = np.nonzero(conditions[..., 1] > 0)
+            waits = np.zeros(len(waiter), tables.WAIT)
+            waits["step"] = firsts[waiter]
+            waits["counter"], waits["level"] = conditions[waiter, which].T
         else:
-            sends = (accesses["peer"][accesses["op"] != Op.READ] != gpu.rank).any()
-            ahead = self.mover.sending if sends else len(blocks)
-            turns = [Wait(done, i + 1 - ahead) if i >= ahead else None for i in range(len(blocks))]
-            releases = [
-                gpu.host(gate, *others) if any(others) else gate
-                for gate, *others in zip(opened, landed, turns, strict=True)
-            ]
-        steps["task"] = block % len(releases)
-        tasks = np.full(len(releases), np.array(tuple(task), tables.TASK))
-        tasks["after_counter"], tasks["after_level"], _ = np.array(releases).T
-        gpu.extend(tasks, steps, accesses, np.array(waits, tables.WAIT))
+            if (accesses["peer"][accesses["op"] != Op.READ] != gpu.rank).any():
+                turn[:, 0], turn[:, 1] = done, np.arange(len(blocks)) + 1 - self.mover.sending
+            tasks = _filled(len(blocks), task, tables.TASK)
+            releases = _joined(gpu, conditions, moves.first_release + blocks)
+            tasks["after_counter"], tasks["after_level"] = releases.T
+        steps["task"] = block % len(tasks)
+        gpu.extend(tasks, steps, accesses, waits)
         return Wait(done, len(tasks))
 
     def _accesses(self, moves: Moves, items: Indices) -> NDArray[np.void]:
@@ -240,6 +246,24 @@ class Flow:
                     table[name] = value
             found.append(table)
         return np.concatenate(found)
+
+
+def _filled(count: int, row: tuple[int, ...], dtype: np.dtype[np.void]) -> NDArray[np.void]:
+    return np.full(count, np.array(tuple(row), dtype))
+
+
+def _joined(gpu: GpuBuilder, conditions: Indices, counters: Indices) -> Indices:
+    """As `gpu.host` for many: for each row, a counter and a level that stand for all of it."""
+    plan, counts = gpu.plan, (conditions[..., 1] > 0).sum(axis=1, keepdims=True)
+    row, which = np.nonzero((conditions[..., 1] > 0) & (counts > 1))
+    task = Task(
+        plan.pool(UnitKind.HOST), plan.source("host"), plan.phase("launch"), stage=plan.stage
+    )
+    tasks, steps = _filled(len(row), task, tables.TASK), _filled(len(row), Step(0), tables.STEP)
+    tasks["after_counter"], tasks["after_level"] = conditions[row, which].T
+    tasks["done"], steps["task"] = counters[row], np.arange(len(row))
+    gpu.extend(tasks, steps, np.zeros(0, tables.ACCESS))
+    return np.where(counts > 1, np.column_stack([counters, counts]), conditions[:, 0])
 
 
 def _count(parts: Sequence[Indices], length: int) -> Indices:

@@ -10,6 +10,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from archmodel import limits
 from archmodel.plan import GpuBuilder, Op, UnitKind, Wait, Workgroups, workgroups_of
 from archmodel.plan.occupancy import occupancy
 from archmodel.plan.software import launched
@@ -150,9 +151,11 @@ class _Overlap:
         if stage.machine.t3.clear_output:
             after = clear(stage, sums, flow.mover.cached)
         starts = [launched(gpu, after[gpu.rank]) for gpu in stage.gpus]
+        accesses = 0
         for gpu, start, opened in zip(stage.gpus, starts, stage.handshake(after), strict=True):
-            computed = scattered(self._workgroups(gpu)[0], stage, flow, sums).add(start)
-            moved = flow.add(gpu, [opened], self.pool)
+            workgroups = scattered(self._workgroups(gpu)[0], stage, flow, sums)
+            limits.SCATTERED_STORES.check(accesses := accesses + len(workgroups.accesses))
+            computed, moved = workgroups.add(start), flow.add(gpu, [opened], self.pool)
             ends.append(flushed(gpu, gpu.host(computed, moved, *sums.home.waits(gpu.rank))))
         return ends
 

@@ -259,8 +259,8 @@ class Program:
     def step_at(self, position: Position) -> Step:
         return self.block_at(position).steps[position.step]
 
-    def steps(self) -> Iterator[tuple[Position, Step]]:
-        for rank, share in enumerate(self.ranks):
+    def steps(self, ranks: Sequence[Rank] = ()) -> Iterator[tuple[Position, Step]]:
+        for rank, share in enumerate(ranks or self.ranks):
             for number, block in enumerate(share.blocks):
                 for index, step in enumerate(block.steps):
                     yield Position(rank, number, index), step

@@ -140,7 +140,7 @@ def programs_for(
     if algorithm == "ring" and machine.link.topology == "mesh":
         strides = tuple(stride for stride in range(1, gpus) if gcd(stride, gpus) == 1)
     per_node = machine.nodes.gpus_per_node
-    return [library.build(collective, algorithm, gpus, gpus_per_node=per_node, strides=strides)]
+    return [library.for_plans(collective, algorithm, gpus, gpus_per_node=per_node, strides=strides)]
 
 
 def is_symmetric(

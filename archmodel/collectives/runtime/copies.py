@@ -59,7 +59,7 @@ class Copies:
         self.updated: set[Move] = set()  # what they receive is added to the chunk that they read
         self.staged: dict[Move, int] = {}  # what they receive waits at this offset of the staging
         sums_between_hops, most_staged = False, 0
-        for blocks in schedule.operations:
+        for blocks in schedule.operations.values():
             staged = 0
             for operation in (operation for block in blocks for operation in block):
                 for move in operation.moves if operation.kind.receives else ():

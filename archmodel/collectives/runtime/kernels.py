@@ -65,7 +65,7 @@ class Kernel:
         self.call, program, protocol = schedule.call, schedule.program, transport.protocol
         self.machine = self.call.plan.machine
         self.costs, self.start_ns = transport.costs, transport.costs.start_ns
-        self.blocks = max(1, *(len(self._thread_blocks(rank)) for rank in range(program.gpus)))
+        self.blocks = max(1, *(len(self._thread_blocks(rank)) for rank in schedule.operations))
         wire_bytes, self.depth = PIECE_BYTES, PIECES_IN_FLIGHT
         if protocol.name == "LL":
             wire_bytes, self.depth = LL_PIECE_BYTES, LL_PIECES_IN_FLIGHT
@@ -76,7 +76,9 @@ class Kernel:
         if (pass_bytes := self.machine.collective.pass_size) and not has_flags(protocol):
             self.piece_bytes, self.depth = pass_bytes // (2 if transport.split_blocks else 1), 1
 
-        most_chunks = max((step.count for _, step in program.steps()), default=1) or 1
+        most_chunks = (
+            max((step.count for _, step in program.steps(program.distinct_ranks)), default=1) or 1
+        )
         self.tile_bytes = protocol.tile_bytes
         if transport.whole_steps:
             self.tile_bytes = max(self.tile_bytes // most_chunks // 128, 1) * 128
@@ -89,8 +91,8 @@ class Kernel:
 
         connections = {
             schedule.incoming(rank, block)
-            for rank, share in enumerate(program.ranks)
-            for block in share.blocks
+            for rank in schedule.operations
+            for block in program.ranks[rank].blocks
         }
         self._connections = {name: index for index, name in enumerate(sorted(connections))}
         self._fifo_bytes = protocol.messages_in_flight * self.slot_bytes
@@ -316,7 +318,7 @@ class _BlockWriter:
             sums = sum(1 << bit for bit, load in enumerate(loads) if not load.overhead)
             self.task.step(
                 waits=polls,
-                loads=[load._replace(source=source) for load in loads],
+                loads=loads if source == NONE else [load._replace(source=source) for load in loads],
                 delay_ns=self.busy_parts
                 * moving_ns(self.call, kernel.costs.unit_gb_per_s, loads, stores),
                 stores=[s._replace(sums=0 if s.overhead else sums, source=source) for s in stores],

@@ -1,7 +1,7 @@
 """Bind a program's steps to addresses, and pair each send with its receive."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,11 +9,13 @@ from archmodel.collectives.chunks import Span, chunk_size
 from archmodel.collectives.execution import chunk_events
 from archmodel.collectives.program import (
     CUSTOM,
+    NO_PEER,
     Block,
     Buffer,
     Dependency,
     Kind,
     Place,
+    Position,
     Program,
     Step,
 )
@@ -65,21 +67,28 @@ class Schedule:
         else:
             whole, count = call.input.size_bytes, program.chunks
         self.chunk_bytes = chunk_size(whole, count) if aligned or whole % count else whole // count
-        scratch_chunks = max(rank.scratch_chunks for rank in program.ranks)
+        scratch_chunks = max(rank.scratch_chunks for rank in program.distinct_ranks)
         self._scratch = call.staging(
             f"{program.collective} scratch", scratch_chunks * self.chunk_bytes
         )
         # [rank][block]
-        self.operations = [
-            [list(self._operations(rank, block)) for block in share.blocks]
-            for rank, share in enumerate(program.ranks)
-        ]
+        self.operations = {
+            rank: [list(self._operations(rank, block)) for block in program.ranks[rank].blocks]
+            for rank in self._needed_ranks()
+        }
         if program.collective == ALL_GATHER and program.layout.in_place:
-            for rank in range(program.gpus):
+            for rank in self.operations:
                 self._fetch_own_chunk(rank)
         elif program.layout.in_place and call.input != call.output and program.collective != CUSTOM:
             self._leave_input_alone()
         self._pair_messages()
+
+    def _needed_ranks(self) -> Sequence[int]:
+        """A mirrored plan needs only rank 0, and the addresses of its peers."""
+        if not (self.program.is_folded and self.call.plan.mirrored):
+            return range(self.program.gpus)
+        peers = {peer for block in self.program.ranks[0].blocks for peer in block[:2]}
+        return sorted({0, *peers} - {NO_PEER})
 
     def incoming(self, rank: int, block: Block) -> Connection:
         return Connection(block.channel, (block.receive_peer - rank) % self.program.gpus)
@@ -138,29 +147,39 @@ class Schedule:
         source, shift = self.call.input, self.call.output.address - self.call.input.address
         ending = {
             (rank, block, operation.last_step): operation.moves
-            for rank, blocks in enumerate(self.operations)
+            for rank, blocks in self.operations.items()
             for block, operations in enumerate(blocks)
             for operation in operations
         }
         written: set[tuple[int, int]] = set()
-        for position, _, is_last in chunk_events(self.program):
-            for move in ending.get(position, ()) if is_last else ():
+        for position in self._in_order():
+            for move in ending.get(position, ()):
                 move.reads = [at + shift * ((position.rank, at) in written) for at in move.reads]
                 if move.write is not None and source.address <= move.write < source.end:
                     written.add((position.rank, move.write))
                     move.write += shift
 
+    def _in_order(self) -> list[Position]:
+        """The steps, in an order in which each rank can run its own."""
+        program = self.program
+        events = chunk_events(program.looped_back() if program.is_folded else program)
+        ends = [event.position for event in events if event.is_last]
+        if program.is_folded:
+            return [end._replace(rank=rank) for rank in self.operations for end in ends]
+        return ends
+
     def _pair_messages(self) -> None:
         sent: dict[tuple[int, int, int], list[Move]] = defaultdict(list)
         received: dict[tuple[int, int, int], list[Move]] = defaultdict(list)
-        for rank, share in enumerate(self.program.ranks):
-            for block, operations in zip(share.blocks, self.operations[rank], strict=True):
+        for rank, blocks in self.operations.items():
+            for block, operations in zip(self.program.ranks[rank].blocks, blocks, strict=True):
                 for operation in operations:
                     if operation.kind.sends:
                         sent[rank, block.send_peer, block.channel] += operation.moves
                     if operation.kind.receives:
                         received[block.receive_peer, rank, block.channel] += operation.moves
-        pairs = [pair for key in sent for pair in zip(sent[key], received[key], strict=True)]
+        whole = [key for key in sent if key[1] in self.operations]
+        pairs = [pair for key in whole for pair in zip(sent[key], received[key], strict=True)]
         for sender, receiver in pairs:
             sender.receiver = receiver
         # A short chunk stays short on its way through scratch.

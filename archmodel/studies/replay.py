@@ -13,7 +13,7 @@ from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.loading import DEFAULT_PRESET
-from archmodel.plan.scale import AUTO, SAFE_SCALES, current_setting
+from archmodel.plan.scale import AUTO, current_setting, safe_scales
 from archmodel.results import Result, provenance
 from archmodel.results.overlap import add_overlap_columns
 from archmodel.results.tables import Run, gemm_us
@@ -228,7 +228,7 @@ def _run(
         stages_of(trace, first.collective),
         machine,
         1 if machine.is_symmetric(trace.gpus) and not first.all_gpus else trace.gpus,
-        max(SAFE_SCALES) if scale == AUTO else scale,
+        max(safe_scales(machine), default=1) if scale == AUTO else scale,
     )
     foreseen = dict.fromkeys(requests if communicates else [SERIAL], work)
     forecast.check(foreseen)

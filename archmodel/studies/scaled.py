@@ -5,8 +5,10 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any
 
+from archmodel.errors import warn
 from archmodel.plan.scale import current_setting, parse_scale, scaling
 from archmodel.results import Result
+from archmodel.studies.simulate import WATCHING
 
 
 def takes_scale(study: Callable[..., Result]) -> Callable[..., Result]:
@@ -15,7 +17,11 @@ def takes_scale(study: Callable[..., Result]) -> Callable[..., Result]:
     @wraps(study)
     def scaled(*arguments: Any, scale: int | str | None = None, **keywords: Any) -> Result:
         outer = current_setting()  # of a study that calls this one
-        with scaling(outer.scale if scale is None else parse_scale(scale)) as setting:
+        asked = outer.scale if scale is None else parse_scale(scale)
+        if asked != 1 and (watching := next(filter(keywords.get, WATCHING), None)):
+            warn(f"--{watching} needs every byte, so the run is not thinned and runs whole")
+            asked = 1
+        with scaling(asked) as setting:
             result = study(*arguments, **keywords)
         outer.used.update(setting.used)
         result.provenance |= scale_facts(setting.used)

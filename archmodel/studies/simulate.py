@@ -17,7 +17,7 @@ from archmodel.io.paths import PathLike
 from archmodel.machine import Machine
 from archmodel.plan import Plan
 from archmodel.plan.outcome import Outcome
-from archmodel.plan.scale import ScaleModel, current_setting, model_of
+from archmodel.plan.scale import current_setting, model_of
 from archmodel.results import Result
 from archmodel.results.commandlog import command_log
 from archmodel.results.sampler import CommandSampler
@@ -78,7 +78,8 @@ def run_plans(
         raise InputError(f"{flag} logs one scheme; choose --scheme from {', '.join(plans)}")
     for plan in plans.values():
         note_plan(plan, has_policy=bool(options.get("policy")))
-    models = _scale_models({**plans, **(asides or {})}, options)
+    asked = 1 if any(options.get(name) for name in WATCHING) else current_setting().scale
+    models = {name: model_of(plan, asked) for name, plan in {**plans, **(asides or {})}.items()}
     everything = {name: model.plan for name, model in models.items()}
     work = {name: forecast.work_of(plan) for name, plan in everything.items()}
     cores = cores_for(options.get("jobs"))
@@ -94,7 +95,6 @@ def run_plans(
     def job(name: str, logs: list[Listener], cancel: threading.Event) -> Run:
         start = partial(
             engine.run,
-            everything[name],
             progress=partial(progress, name),
             cancel=cancel,
             threads=max(cores // min(workers, len(plans)), 1) if name in plans else 1,
@@ -103,32 +103,29 @@ def run_plans(
         watching = (bool(options.get("audit")), logs) if name in plans else (False, [])
         progress(name, 0)
         try:
-            run = _run_one(everything[name], start, *watching)
+            if (model := models[name]).scale == 1:
+                refusals[name] = model.refusal
+                run = _run_one(model.plan, partial(start, model.plan), *watching)
+            else:
+                outcome, scale, refusals[name] = model.run(start)
+                run = Run(model.whole.machine, model.whole, outcome, scale=scale)
         except StallError as error:
             raise StallError(f"{name}: {error}") from None
         progress(name, 1)
-        whole, _, scale, _ = models[name]
-        outcome = models[name].estimate(run.outcome)
-        return run._replace(machine=whole.machine, plan=whole, outcome=outcome, scale=scale)
+        return run
 
+    refusals = dict.fromkeys(everything, "")
     runs = _run_all(sorted(work, key=lambda name: -work[name].lines), job, workers, options)
+    _say_which_ran_whole(refusals)
+    current_setting().used.update({name: runs[name].scale for name in everything})
     return {name: runs[name] for name in everything}
 
 
-def _scale_models(plans: Mapping[str, Plan], options: RunOptions) -> dict[str, ScaleModel]:
-    """Each plan at the study's scale. Those that must run whole say so."""
-    scale, used = current_setting()
-    watching = [name for name in WATCHING if options.get(name)]
-    if watching and scale != 1:
-        warn(f"--{watching[0]} needs every byte, so the run is not thinned and runs whole")
-        scale = 1
-    models = {name: model_of(plan, scale) for name, plan in plans.items()}
-    for refusal in dict.fromkeys(model.refusal for model in models.values() if model.refusal):
-        first, *others = (name for name, model in models.items() if model.refusal == refusal)
+def _say_which_ran_whole(refusals: Mapping[str, str]) -> None:
+    for refusal in dict.fromkeys(filter(None, refusals.values())):
+        first, *others = (name for name in refusals if refusals[name] == refusal)
         more = f" (and {len(others)} more)" * bool(others)
         warn(f"{first}{more} cannot be thinned and runs whole: {refusal}")
-    used.update({name: model.scale for name, model in models.items()})
-    return models
 
 
 def run_requests(

@@ -42,7 +42,7 @@ def test_a_thinned_gemm_reads_each_operand_once_into_a_large_cache(rows, layouts
     plan = build_plan("serial", trace, machine, "none")
     model = model_of(plan, 8)
     assert moved_bytes(model.plan) * 8 == moved_bytes(plan)
-    read_bytes = model.estimate(engine.run(model.plan)).gpus[0].dram_bytes[:, 0].sum()
+    read_bytes = model.run(engine.run).outcome.gpus[0].dram_bytes[:, 0].sum()
     assert read_bytes == pytest.approx(2 * 1024 * (1024 + rows), rel=0.03)
 
 
@@ -51,7 +51,7 @@ def test_the_machine_keeps_its_bandwidth_where_its_channels_do_not_divide():
     plan = build_plan("serial", gemm_trace(256, 512, 512, machine=machine), machine, "none")
     model = model_of(plan, 8)
     assert model.plan.machine.dram.peak_gb_per_s * 8 == pytest.approx(machine.dram.peak_gb_per_s)
-    (gpu,) = model.estimate(engine.run(model.plan)).gpus
+    (gpu,) = model.run(engine.run).outcome.gpus
     assert len(gpu.channels["reads"]) == machine.dram.channels
     assert gpu.channels["reads"].sum() * machine.dram.burst_bytes == gpu.dram_bytes[:, 0].sum()
 
@@ -87,10 +87,22 @@ def test_a_run_that_cannot_be_thinned_says_so_and_is_exact(options):
     assert result.summary.equals(archmodel.replay(gemm="256x256x256", **options).summary)
 
 
-def test_auto_keeps_enough_channels():
-    for config, scale in (("t3-paper", 4), ("h100", 8)):
-        result = archmodel.replay(gemm="512x512x512", config=config, scale="auto")
-        assert result.provenance["scale"] == scale
+def test_auto_thins_a_long_run_and_leaves_a_short_or_a_sensitive_one_whole():
+    assert archmodel.replay(gemm="2048x2048x1024", scale="auto").provenance["scale"] == 8
+    with pytest.warns(ArchmodelWarning, match="too short"):
+        assert archmodel.replay(gemm="512x512x512", scale="auto").provenance["scale"] == 1
+    waiting = {"gemm": "2048x2048x1024", "overrides": {"compute.loads_in_flight": 32}}
+    with pytest.warns(ArchmodelWarning, match="turns on the memory's latency"):
+        result = archmodel.replay(**waiting, scale="auto")
+    assert result.summary.equals(archmodel.replay(**waiting).summary)
+
+
+def test_packets_that_are_no_longer_full_cost_their_share_of_headers():
+    job = {"gpus": 8, "config": "h100", "algorithm": "in-switch"}
+    exact, estimate = (archmodel.collective("all-reduce", "8MiB", **job, scale=s) for s in (1, 16))
+    assert estimate.links["wire_bytes"].sum() == pytest.approx(
+        exact.links["wire_bytes"].sum(), 0.01
+    )
 
 
 def test_estimates_are_labelled_on_the_screen_and_in_files(cli, tmp_path):
@@ -114,11 +126,12 @@ def test_other_studies_take_a_scale(tmp_path):
     assert (exact["scale"], exact["points"]["resumed"]) == (1, 0)
 
 
+@pytest.mark.filterwarnings("ignore:.*runs whole")
 def test_check_never_compares_across_scales(tmp_path):
     path = tmp_path / "base.json"
-    archmodel.check(path, update=True, gemm="256x256x256", scale="auto")
+    archmodel.check(path, update=True, gemm="256x256x256", scale=8)
     assert not archmodel.check(path).failures
-    for change in ({"scale": 1}, {"overrides": {"dram.channels": 64}}):
+    for change in ({"scale": 1}, {"overrides": {"dram.channels": 3}}):
         with pytest.raises(InputError, match="never compares across scales"):
             archmodel.check(path, **change)
 

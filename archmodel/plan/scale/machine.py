@@ -8,7 +8,7 @@ from archmodel.errors import NotApplicableError
 from archmodel.machine import Machine
 
 RATES = ("gb_per_s", "bytes_per_cycle")  # every key that ends so shrinks
-FEWEST_BATCHES = 4  # in flight; a batch shrinks no further, since its lines share one event
+FEWEST_BATCHES = 4  # that a unit can have in flight
 CLOCK_TOLERANCE = 0.07  # how far DRAM's clock may move, to make up for a rounded channel count
 
 
@@ -62,9 +62,9 @@ def _shrink_buffers(values: dict[str, Any], machine: Machine, scale: int) -> Non
         if compute[key] < scale:
             raise NotApplicableError(f"compute.{key} is only {compute[key]}")
         compute[key] = _part(compute[key], scale)
-    compute["batch_lines"] = min(
-        compute["batch_lines"], _part(compute["loads_in_flight"], FEWEST_BATCHES)
-    )
+    # The lines of a batch share their events. At 1/S of its size a run would be a third slower.
+    in_flight = _part(compute["loads_in_flight"], FEWEST_BATCHES)
+    compute["batch_lines"] = min(_part(compute["batch_lines"], 2), in_flight)
     values["dma"]["window"] = _part(machine.dma.window, scale)
     if machine.link.buffer:
         values["link"]["buffer"] = _part(machine.link.buffer, scale)

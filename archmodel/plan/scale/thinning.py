@@ -14,22 +14,40 @@ from numpy.typing import NDArray
 from archmodel.errors import NotApplicableError
 from archmodel.plan.model import Buffer, GpuPlan, Plan
 from archmodel.plan.scale.machine import shrunk
-from archmodel.plan.tables import NONE, Op
+from archmodel.plan.tables import LOCAL, NONE, Op, UnitKind
 
 Numbers = NDArray[np.int64]
 Rows = NDArray[np.void]
+_PACKET_COSTS = ("header_bytes", "request_bytes")
 
 
 def thinned(plan: Plan, scale: int) -> Plan:
     """Raises NotApplicableError if the plan or its machine cannot be thinned."""
     machine, counts_bytes = shrunk(plan.machine, scale), _byte_counters(plan)
     line_bytes = machine.cache.line_bytes
-    return replace(
+    thin = replace(
         plan,
         machine=machine,
         parts=tuple(_part(part, scale, line_bytes, counts_bytes) for part in plan.parts),
         buffers=tuple(_buffer(buffer, scale) for buffer in plan.buffers),
     )
+    # A shortened run may end in a packet that is not full. The headers' total stays 1/S.
+    share = _packets(plan) / scale / (_packets(thin) or 1)
+    costs = {key: round(getattr(machine.link, key) * share) for key in _PACKET_COSTS}
+    link = machine.link.model_copy(update=costs)
+    return replace(thin, machine=machine.model_copy(update={"link": link}))
+
+
+def _packets(plan: Plan) -> float:
+    link, total = plan.machine.link, 0.0
+    copies = np.array([pool.kind == UnitKind.COPY for pool in plan.pools], bool)
+    for part in plan.parts:
+        remote = part.accesses[part.accesses["peer"] != LOCAL]
+        steps = part.steps[remote["step"]]
+        by_engine = copies[part.tasks["pool"][steps["task"]]]
+        packet_bytes = np.where(by_engine, link.dma_packet_bytes, link.packet_bytes)
+        total += (np.ceil(remote["row_bytes"] / packet_bytes) * remote["rows"]) @ steps["repeat"]
+    return total
 
 
 def _up(size_bytes: Numbers, scale: int) -> Numbers:

@@ -44,4 +44,5 @@ def _time_us(job: Job, lower: Lower) -> float:
     trace = replace(job.trace, kernels=(job.kernel,))
     stages = [Stage(0, job.kernel, job.collective, job.stage.buffer_bytes)]
     driver = Driver(trace, stages, machine, independent=job.independent)
-    return engine.run(model_of(driver.plan(lower), current_setting().scale).plan).time_us
+    model = model_of(driver.plan(lower), current_setting().scale)
+    return model.run(engine.run).outcome.time_us

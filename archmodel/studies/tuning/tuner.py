@@ -11,7 +11,7 @@ import pandas as pd
 
 from archmodel.errors import InputError, StallError
 from archmodel.plan import Plan
-from archmodel.plan.scale import AUTO, current_setting, model_of, scaling
+from archmodel.plan.scale import AUTO, current_setting, model_of, safe_scales, scaling
 from archmodel.results import Result
 from archmodel.studies import forecast
 from archmodel.studies.pool import cores_for, map_on_threads
@@ -88,7 +88,10 @@ class _Search:
         self.work, self.policy, self.cancel = work, options.get("policy"), cancel
         self.knobs = knobs_of([request for request, _ in work], fixed)
         asked = current_setting().scale
-        self.scale = AUTO if asked == 1 else asked
+        largest = max(
+            safe_scales(work[0][0].machine), default=1
+        )  # no probe: finalists are run again
+        self.scale = largest if asked in (1, AUTO) else asked
         self.times_us: dict[str, float] = {}  # by a plan's digest: many settings give the same
 
     def run(self, workers: int) -> list[_Trial]:

@@ -5,6 +5,7 @@ from itertools import product
 from math import prod
 
 Point = tuple[int, ...]  # for each knob, the index of its value
+LEAST_GAIN = 0.005  # less is within a scale model's error, and not worth another round
 
 
 def search(
@@ -30,10 +31,11 @@ def search(
         return None
 
     visit(list(product(*map(range, sizes))) if prod(sizes) <= effort else [(0,) * len(sizes)])
-    knob = -1
+    knob, center = -1, (0,) * len(sizes)
     while True:
         ranked = sorted(found, key=found.__getitem__)
-        starts = _one_for_each_time(ranked, found) if len(found) < effort else ranked[:1]
+        center = ranked[0] if found[ranked[0]] < found[center] * (1 - LEAST_GAIN) else center
+        starts = _one_for_each_time(ranked, found) if len(found) < effort else [center]
         step = next(filter(None, (unexplored_line(point, knob + 1) for point in starts)), None)
         if not step:
             return found

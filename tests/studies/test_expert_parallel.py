@@ -53,6 +53,18 @@ def test_a_saved_routing_gives_the_same_run_and_its_own_count_of_tokens():
         run(routing="routing.csv", tokens=32)
 
 
+def test_a_baseline_names_a_routing_that_changed(cli):
+    def record(seed):
+        run(tokens=8, seed=seed, schemes="serial").routing.to_csv("routing.csv", index=False)
+
+    record(seed=0)
+    options = f"--model config.json --gpus 4 --config {TINY} --workload prompt --scheme serial"
+    options += " --expert-parallel --routing routing.csv --update"
+    assert cli("check", "base.json", *options.split()).exit_code == 0
+    record(seed=1)
+    assert "routing.csv changed" in cli("check", "base.json").output
+
+
 def test_attention_is_whole_and_the_grouped_gemm_has_the_busiest_gpus_rows():
     result = run(tokens=32, routing="zipf:1", schemes="serial")
     shapes = result.kernels.set_index("kernel")[["m", "n", "k"]]

@@ -35,6 +35,13 @@ def expert_options(base: Pass) -> dict[str, Any]:
     return {"expert_parallel": True, "routing": str(base.source), **seed}
 
 
+def routing_digests(chains: Chains, base: Pass) -> dict[str, str]:
+    """By its file's name, so that a baseline can tell when a recorded routing has changed."""
+    if not (isinstance(base, ExpertPass) and base.source.path):
+        return {}
+    return {str(base.source): layout.digest for _, layout in _layouts(chains)}
+
+
 def expert_tables(chains: Chains) -> dict[str, pd.DataFrame]:
     """`experts` has each expert's load, and `routing` each token's experts."""
     loads, routings = [], []

@@ -17,7 +17,12 @@ from archmodel.results.tables import REFERENCE_SCHEME as SERIAL
 from archmodel.schemes import default_schemes, select_schemes
 from archmodel.schemes.variants import Choices, take_options
 from archmodel.studies.keys import plug_in_digests
-from archmodel.studies.model.experts import expert_options, expert_tables, with_experts
+from archmodel.studies.model.experts import (
+    expert_options,
+    expert_tables,
+    routing_digests,
+    with_experts,
+)
 from archmodel.studies.model.runs import failures_of, requests_of, works_of
 from archmodel.studies.model.steps import DEFAULT_WORKLOADS, Counts, steps_of
 from archmodel.studies.model.tables import is_range, model_tables
@@ -114,7 +119,7 @@ def model(
         "caveats": list(transformer.caveats),
         "options": options,
         "skipped": skipped,
-        "plug_ins": plug_in_digests(machine, variants),
+        "plug_ins": plug_in_digests(machine, variants) | routing_digests(chains, base),
     }
     origin = provenance("model", machine, **facts)
     tables = model_tables(chains, runs) | expert_tables(chains)

@@ -4,7 +4,7 @@ from functools import cache
 
 from archmodel.collectives.program import Program
 from archmodel.errors import NotApplicableError
-from archmodel.machine.collective import for_gpus
+from archmodel.machine.collective import MULTIMEM, for_gpus
 from archmodel.plan import UnitKind
 from archmodel.plan.occupancy import occupancy
 from archmodel.schemes.draft import Draft
@@ -15,13 +15,13 @@ from archmodel.schemes.pieces import equal_pieces
 from archmodel.workloads.tables import ceil_div
 
 FEWEST_PIECES = 2  # that overlap at all
+PILOT_BYTES = 8 << 20  # of a collective that is long enough to show its rate
 CLEAR_GAIN = 0.05  # less is within the error of the estimate that chooses the pieces
 
 
 def scheme(job: Job) -> Waits:
     machine, compute = job.machine, job.machine.compute
-    channels = for_gpus(machine.collective.channels, job.gpus)
-    reserved = machine.cu_split.units or min(ceil_div(compute.units, 5), channels)
+    reserved = machine.cu_split.units or reserved_units(job)
     if reserved >= compute.units:
         raise NotApplicableError(
             f"reserving {reserved} of {compute.units} compute units (cu_split.units) "
@@ -36,6 +36,18 @@ def scheme(job: Job) -> Waits:
         gemm_pool=draft.plan.pool(UnitKind.COMPUTE, first=reserved),
         pool=draft.plan.pool(UnitKind.COMPUTE, units=reserved),
     )
+
+
+def reserved_units(job: Job) -> int:
+    """A fifth of the units. A multimem kernel copies nothing, so it gets the fewest that will do."""
+    settings = job.machine.collective
+    units = min(ceil_div(job.machine.compute.units, 5), for_gpus(settings.channels, job.gpus))
+    if settings.library != MULTIMEM or isinstance(job.collective, Program):
+        return units
+    share = min(PILOT_BYTES / job.extent.size_bytes, 1)
+    enough_us = (1 + CLEAR_GAIN) * collective_us(job, share, units)
+    fewer = (2**power for power in range(1, units.bit_length()))
+    return next((n for n in fewer if collective_us(job, share, n) <= enough_us), units)
 
 
 def piece_count(job: Job, reserved: int) -> int:

@@ -39,7 +39,7 @@ def scheme(job: Job) -> Waits:
 
 
 def reserved_units(job: Job) -> int:
-    """A fifth of the units. A multimem kernel copies nothing, so it gets the fewest that will do."""
+    """A fifth of the units. A multimem kernel copies nothing, so it gets the fewest that do."""
     settings = job.machine.collective
     units = min(ceil_div(job.machine.compute.units, 5), for_gpus(settings.channels, job.gpus))
     if settings.library != MULTIMEM or isinstance(job.collective, Program):

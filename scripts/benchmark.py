@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import benchmark_peers
 import click
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 
 import archmodel
 from archmodel import engine
+from archmodel.plan.scale.choice import model_of
 from archmodel.schemes import build_plan, default_schemes
 from archmodel.studies.inputs import find_trace
 from archmodel.studies.pool import available_cores
@@ -27,6 +29,7 @@ from archmodel.validation.patterns import BURST_BYTES, paced_reads, pattern
 
 HEADLINE = "fc2_8way.h5"
 PARTS = ("controller", "machine", "commands", "growth")
+MACHINES, SCALE = ("t3-paper", "h100"), 8
 Peers = dict[str, Callable[..., float]]
 Rates = dict[str, Callable[[], float]]
 
@@ -66,19 +69,19 @@ def controller_rates(name: str, channels: int, peers: Peers) -> Rates:
 
 
 def measure(rates: Rates, rounds: int, copies: int = 1) -> dict[str, float]:
-    """Each tool's best, since a shared host only slows. They take turns, to meet it alike."""
+    """Each tool's median. They take turns, to meet a shared host alike."""
     seen: dict[str, list[float]] = {name: [] for name in rates}
     with ThreadPoolExecutor(copies) as pool:
         for _ in range(rounds):
             for name, rate in rates.items():
                 running = [pool.submit(rate) for _ in range(copies)]
                 seen[name].append(sum(copy.result() for copy in running))
-    return {name: max(values) for name, values in seen.items()}
+    return {name: median(values) for name, values in seen.items()}
 
 
-def controller(peers: Peers, rounds: int) -> None:
+def controller(peers: Peers, rounds: int, core_counts: list[int]) -> None:
     header("Pattern", "Channels", "Cores", "archmodel", *peers, "Ratio to the faster peer")
-    for cores in sorted({1, available_cores()}):
+    for cores in core_counts:
         for channels in (1, 32):
             for name in ("seq_read", "rw_2to1", "rand_read"):
                 rates = measure(controller_rates(name, channels, peers), rounds, cores)
@@ -87,26 +90,39 @@ def controller(peers: Peers, rounds: int) -> None:
                 row(name, channels, cores, *(f"{r / 1e6:.3g}" for r in rates.values()), ratio)
 
 
-def whole_machine(peers: Peers, rounds: int) -> None:
-    trace, machine = read_trace(find_trace(HEADLINE)), archmodel.load_machine()
+def machine_rate(config: str, scale: int, cores: int) -> Callable[[], float]:
+    """A scale model is credited with the requests of the whole machine that it estimates."""
+    trace, machine = read_trace(find_trace(HEADLINE)), archmodel.load_machine(config)
     plans = [build_plan(name, trace, machine, ALL_REDUCE) for name in default_schemes(True)]
+    models = [model_of(plan, scale) for plan in plans]
+    if refusals := [model.refusal for model in models if model.refusal]:
+        raise SystemExit(f"{config}: {refusals[0]}")
+    clock = time.process_time if cores == 1 else time.perf_counter
 
-    def rate(cores: int) -> float:
-        clock = time.process_time if cores == 1 else time.perf_counter
+    def rate() -> float:
         began = clock()
         with ThreadPoolExecutor(1 if cores == 1 else len(plans)) as pool:
-            dram_bytes = sum(run.gpus[0].dram_bytes.sum() for run in pool.map(engine.run, plans))
+            runs = pool.map(lambda model: model.run(engine.run).outcome, models)
+            dram_bytes = sum(run.gpus[0].dram_bytes.sum() for run in runs)
         return float(dram_bytes / machine.dram.burst_bytes / (clock() - began))
 
+    return rate
+
+
+def whole_machine(peers: Peers, rounds: int, cores: list[int]) -> None:
     archmodel.replay(gemm="64x64x64")  # loads the engine
-    rates: Rates = {str(jobs): partial(rate, jobs) for jobs in sorted({1, available_cores()})}
+    cases = [(config, scale, 1) for scale in (1, SCALE) for config in MACHINES]
+    rates: Rates = {}
+    for config, scale, count in [*cases, *((MACHINES[0], 1, count) for count in cores[1:])]:
+        run = f"estimate, `--scale {scale}`" if scale > 1 else "exact"
+        rates[f"`{config}` | {run} | {count}"] = machine_rate(config, scale, count)
     peer = controller_rates("rw_2to1", 1, peers).get("DRAMsim3")
-    measured = measure(rates | ({"peer": peer} if peer else {}), rounds)
+    measured = measure(({"peer": peer} if peer else {}) | rates, rounds)
     theirs = measured.pop("peer", None)
-    header("Cores", "archmodel, whole machine", "DRAMsim3, one core, `rw_2to1`", "Ratio")
-    for jobs, ours in measured.items():
-        compared = (f"{theirs / 1e6:.3g}", f"{ours / theirs:.0f}") if theirs else ("", "")
-        row(jobs, f"{ours / 1e6:.3g}", *compared)
+    header("Machine", "Run", "Cores", "archmodel", "DRAMsim3, one core, `rw_2to1`", "Ratio")
+    for case, ours in measured.items():
+        compared = (f"{theirs / 1e6:.3g}", f"{ours / theirs:.1f}") if theirs else ("", "")
+        row(case, f"{ours / 1e6:.3g}", *compared)
 
 
 def command(arguments: str, rounds: int, **environment: str) -> tuple[str, str]:
@@ -131,7 +147,7 @@ def command(arguments: str, rounds: int, **environment: str) -> tuple[str, str]:
     return f"{min(seconds):.2f}", f"{peak_kib / 1024:.0f}"
 
 
-def commands(_peers: Peers, rounds: int) -> None:
+def commands(_peers: Peers, rounds: int, _cores: list[int]) -> None:
     small, large = "replay --gemm 512x512x512 --gpus 4", f"replay --trace {HEADLINE}"
     every = "replay --gemm 8192x4096x512 --gpus 16 --all-gpus --scheme t3"
     header("Command", "Seconds", "Peak MiB")
@@ -143,7 +159,7 @@ def commands(_peers: Peers, rounds: int) -> None:
         row(f"`{arguments}`", *command(arguments, 1))
 
 
-def growth(_peers: Peers, rounds: int) -> None:
+def growth(_peers: Peers, rounds: int, _cores: list[int]) -> None:
     header("`replay --gpus 8 --jobs 1 --gemm`", "Seconds", "Peak MiB")
     for shape in ("8192x4256x2128", "81920x4256x2128"):
         row(shape, *command(f"replay --gpus 8 --jobs 1 --gemm {shape}", 1))
@@ -159,8 +175,11 @@ def growth(_peers: Peers, rounds: int) -> None:
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 @click.option("--dramsim3", type=click.Path(True, resolve_path=True), help="Its dramsim3main.")
 @click.option("--ramulator", type=click.Path(True, resolve_path=True), help="Its python/ folder.")
-@click.option("--rounds", default=5, type=click.IntRange(1), help="Runs to take the best of.")
-def main(parts: tuple[str, ...], dramsim3: str | None, ramulator: str | None, rounds: int) -> None:
+@click.option("--rounds", default=5, type=click.IntRange(1), help="Runs of each measurement.")
+@click.option("--one-core", is_flag=True, help="Leave out the rates on all cores.")
+def main(
+    parts: tuple[str, ...], dramsim3: str | None, ramulator: str | None, rounds: int, one_core: bool
+) -> None:
     peers: Peers = {}
     if dramsim3:
         peers["DRAMsim3"] = partial(benchmark_peers.dramsim3, Path(dramsim3))
@@ -168,7 +187,7 @@ def main(parts: tuple[str, ...], dramsim3: str | None, ramulator: str | None, ro
         peers["Ramulator"] = partial(benchmark_peers.ramulator, Path(ramulator))
     runs = dict(zip(PARTS, (controller, whole_machine, commands, growth), strict=True))
     for part in parts or PARTS:
-        runs[part](peers, rounds)
+        runs[part](peers, rounds, sorted({1, 1 if one_core else available_cores()}))
 
 
 if __name__ == "__main__":

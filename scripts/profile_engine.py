@@ -1,8 +1,12 @@
-"""Print the headline run's time by kernel, from Linux's `perf` and binutils' `nm`."""
+"""Print the headline run's time by kernel, on the preset that the argument names, if any.
+
+It needs Linux's `perf` and binutils' `nm`.
+"""
 
 import os
 import re
 import subprocess
+import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -19,7 +23,7 @@ def output(*command: object) -> list[list[str]]:
     return [line.split() for line in printed.splitlines()]
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, config: str = "t3-paper") -> None:
     os.environ["ARCHMODEL_CACHE_DIR"] = str(folder)  # a cached engine has dropped its object file
     archmodel.replay(gemm="64x64x64")
     library = cache._loaded["run_system"].library
@@ -31,7 +35,7 @@ def main(folder: Path) -> None:
 
     samples = folder / "perf.data"
     with subprocess.Popen(["perf", "record", "-qF500", "-o", samples, f"-p{os.getpid()}"]) as perf:
-        archmodel.replay("fc2_8way.h5", jobs=1)
+        archmodel.replay("fc2_8way.h5", config=config, jobs=1)
         perf.send_signal(SIGINT)
     shares: Counter[str] = Counter()
     for (address,) in output("perf", "script", "-i", samples, "-F", "ip"):
@@ -46,4 +50,4 @@ def main(folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        main(Path(temporary))
+        main(Path(temporary), *sys.argv[1:])

@@ -10,12 +10,12 @@ from archmodel.engine.cache.crossbar import arrival_cycle, departure_cycle
 from archmodel.engine.compute.counters import raise_counter
 from archmodel.engine.compute.units import account
 from archmodel.engine.core.lists import NEVER, give_back, is_short, pop
-from archmodel.engine.core.wheel import Happening, next_cycle, pop_event, schedule
+from archmodel.engine.core.wheel import Happening, next_cycle, next_event, pop_event, schedule
 from archmodel.engine.dram.channel import run_channel
 from archmodel.engine.dram.feed import last_data_cycle, refresh_until
 from archmodel.engine.events import handle
 from archmodel.engine.gpu import Gpu, System
-from archmodel.engine.jit import entry, inline, kernel
+from archmodel.engine.jit import entry, inline, kernel, prefetch
 from archmodel.engine.network.links import hand_over
 from archmodel.engine.samples import take_sample
 
@@ -51,6 +51,7 @@ def _run_events(gpu: Gpu, end_cycle: int) -> bool:
         wheel.now = cycle
         event = pop_event(wheel)
         gpu.work += 1
+        prefetch(gpu.batches.rows[min(next_event(wheel).subject, gpu.batches.lists.used)])
         if event.cycle > cycle:
             schedule(wheel, event.cycle, event.happening, event.subject)
         else:

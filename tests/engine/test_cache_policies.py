@@ -6,6 +6,7 @@ import pytest
 from support.overlapping import audited
 
 from archmodel import engine, load_machine
+from archmodel.engine.cache.index import mark_of
 from archmodel.engine.core.hashing import scatter
 from archmodel.plan import Access, Op, PlanBuilder, UnitKind
 
@@ -119,6 +120,20 @@ def simulated_counts(keys, accesses):
 def random_accesses(seed):
     rng = random.Random(seed)
     return [(rng.randrange(rng.choice([8, 40])), rng.random() < 0.3) for _ in range(1500)]
+
+
+@pytest.mark.parametrize("ways", [1, 7, 20, 40])
+def test_lru_holds_in_a_set_of_any_width_whose_marks_collide(ways):
+    rng, recent, misses = random.Random(ways), Lru(), 0
+    lines = [index // 2 * 0x8001 ^ index % 2 for index in range(2 * ways + 1)]
+    assert len({mark_of(line) for line in lines}) == 2
+    accesses = [(rng.choice(lines), False) for _ in range(800)]
+    for line, _ in accesses:
+        if line not in recent.lines:
+            misses += 1
+            recent.lines = [*recent.lines, line][-ways:]
+        recent.hit(line, False)
+    assert simulated_counts({"cache.size": LINE * ways, "cache.ways": ways}, accesses)[0] == misses
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -25,9 +25,7 @@ def access_memory(cache: Cache, item: int, partition: int) -> None:
     else:
         cycle = cache.wheel.now
         if len(cache.partitions.rows) > 1:
-            cycle += cross_uncached(
-                cache, batch, list_lines(cache, batch, cache.crossbar.line_shift)
-            )
+            cycle += cross_uncached(cache, batch, list_lines(cache, batch))
         bypass_cache(cache.crossbar, batch, item, cycle)
         settle(cache.batches, item, cache.wheel.now)
 
@@ -50,6 +48,8 @@ def take_notices(cache: Cache) -> None:
     dram = cache.crossbar.dram
     for index in range(dram.notice_count):
         prefetch(cache.lines[max(-1 - dram.notices[index].owner, 0)])
+    for index in range(dram.notice_count):
+        prefetch(cache.waiters[cache.lines[max(-1 - dram.notices[index].owner, 0)].waiters])
     for index in range(dram.notice_count):
         notice = dram.notices[index]
         cycle = return_cycle(cache.crossbar, notice.cycle)

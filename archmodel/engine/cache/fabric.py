@@ -5,12 +5,13 @@ never dirty, and every other partition drops its copy. The fabric's whole round 
 once, on the way back.
 """
 
-from archmodel.engine.cache.lines import FIRST_COPY, Cache, Line, Visit, first_way, wait_for
-from archmodel.engine.cache.partitions import hint_of, home_of, turn_at_slice
+from archmodel.engine.cache.lines import FIRST_COPY, Cache, Line, Visit, wait_for
+from archmodel.engine.cache.partitions import home_of, set_of, slice_of, turn_at_slice
 from archmodel.engine.cache.policies import Kind
 from archmodel.engine.cache.replacement import (
     BYPASSED,
     NO_WAY,
+    find,
     find_or_replace,
     is_busy,
     place_by_policy,
@@ -37,10 +38,11 @@ def drop_copies(cache: Cache, number: int, spared: int) -> None:
     home = home_of(cache.partitions, number)
     for partition in range(cache.partitions.with_units):
         if partition != home and partition != spared:
-            first = first_way(cache, partition, number)
-            for slot in range(first, first + cache.ways):
-                if cache.lines[slot].tag == number + 1:
-                    _drop(cache, cache.lines[slot])
+            cache_set = set_of(cache.partitions, partition, number)
+            slot = find(cache, cache_set, number)
+            if slot != NO_WAY:
+                _drop(cache, cache.lines[slot])
+                cache.index.oldest[cache_set].ways = 0
 
 
 @inline
@@ -65,10 +67,10 @@ def _turn_on_fabric(cache: Cache, batch: Batch, sectors: int) -> int:
 
 
 @inline
-def _place_at_home(cache: Cache, home: int, number: int, item: int, lookups: int) -> int:
+def _place_at_home(cache: Cache, cache_set: int, number: int, item: int, lookups: int) -> int:
     if cache.policy.kind != Kind.LRU:
-        return place_by_policy(cache, home, number, item, lookups)
-    slot = find_or_replace(cache, home, number, item)
+        return place_by_policy(cache, cache_set, number, item, lookups)
+    slot = find_or_replace(cache, cache_set, number, item)
     if slot != NO_WAY:
         cache.lines[slot].rank = lookups
     return slot
@@ -108,12 +110,16 @@ def reach_home(cache: Cache, visit: Visit, slot: int, item: int, tick: int, look
             return True
 
     home, count = home_of(partitions, visit.number), count_bits(sectors)
-    home_slot = _place_at_home(cache, home, visit.number, item, lookups)
+    home_slot = _place_at_home(
+        cache, set_of(partitions, home, visit.number), visit.number, item, lookups
+    )
     if home_slot == NO_WAY:
         return False
-    tick = max(
-        tick, turn_at_slice(partitions, hint_of(home, visit.number), count, now << TICK_BITS)
+    piece, ticks = (
+        slice_of(partitions, home, visit.number),
+        count * partitions.rows[home].sector_ticks,
     )
+    tick = max(tick, turn_at_slice(partitions, piece, ticks, now << TICK_BITS))
     back_cycle = cycle_after(max(tick, _turn_on_fabric(cache, batch, count)))
     back_cycle += partitions.fabric_cycles
     batch.ready_cycle = max(batch.ready_cycle, back_cycle)

@@ -2,10 +2,9 @@
 
 from typing import Annotated
 
-import numpy as np
-
 from archmodel.engine.cache.crossbar import Crossbar, request_line
-from archmodel.engine.cache.partitions import HINTS, Partitions, make_partitions, set_of
+from archmodel.engine.cache.index import Index, make_index
+from archmodel.engine.cache.partitions import Partitions, make_partitions
 from archmodel.engine.cache.policies import CachePolicy, SetView, Way
 from archmodel.engine.core.batches import Batches, settle
 from archmodel.engine.core.lists import Lists, give_back, make_lists, take
@@ -43,7 +42,10 @@ class Visit(Struct):
     """The bytes of one line that a batch touches."""
 
     number: int
-    hint: I32  # in the partition where it looks first
+    partition: I32  # where it looks first
+    cache_set: I32
+    slot: I32  # a guess
+    piece: I32  # its slice
     first_byte: I32
     last_byte: I32
 
@@ -54,7 +56,7 @@ class Cache(Struct):
     crossbar: Ref[Crossbar]
     lines: Rows[Line]
     dirty_source: Rows[I32]
-    hints: Rows[I32]  # where a line was last found; only saves the host a search of the set
+    index: Index
     visits: Rows[Visit]  # of the batch at hand
     partitions: Partitions
     waiters: Rows[Waiters]
@@ -99,7 +101,7 @@ def make_cache(arena: Arena, machine: Machine, batches: Batches, crossbar: Cross
         crossbar=crossbar,
         lines=arena.rows(Line, slots),
         dirty_source=arena.rows(I32, slots),
-        hints=arena.holding(I32, np.repeat(partitions.rows.array["first_set"] * cache.ways, HINTS)),
+        index=make_index(arena, slots // cache.ways, cache.ways),
         visits=arena.rows(Visit, 2 * machine.compute.batch_lines),
         partitions=partitions,
         waiters=arena.rows(Waiters, 16 * WAITER_MARGIN + 1),
@@ -186,11 +188,6 @@ def write_back(cache: Cache, slot: int, item: int) -> None:
     line.dirty = 0
     cache.dirty_lines -= 1
     cache.write_backs += 1
-
-
-@inline
-def first_way(cache: Cache, partition: int, number: int) -> int:
-    return set_of(cache.partitions, partition, number) * cache.ways
 
 
 @kernel

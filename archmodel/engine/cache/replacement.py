@@ -1,10 +1,19 @@
 """Find a line in its set, or make room for it as the policy says."""
 
-from archmodel.engine.cache.lines import Cache, Line, first_way, wait_for, write_back
+from archmodel.engine.cache.index import (
+    LISTED_WAYS,
+    MARKS,
+    WAY_BITS,
+    first_listed,
+    marked_ways,
+    set_mark,
+)
+from archmodel.engine.cache.lines import Cache, Line, wait_for, write_back
 from archmodel.engine.cache.policies import bypasses, rank_on_fill, rank_on_hit, victim
+from archmodel.engine.core.lists import NEVER
 from archmodel.engine.core.plug_in import accept
 from archmodel.engine.core.wheel import Happening, schedule
-from archmodel.engine.jit import inline, kernel
+from archmodel.engine.jit import inline, kernel, lowest_bit, without_lowest_bit
 from archmodel.plan.tables import Op, TrafficClass
 
 NO_WAY = -1  # every way awaits a fill, and a retry is arranged
@@ -14,6 +23,19 @@ BYPASSED = -2
 @inline
 def is_busy(line: Line, now: int) -> bool:
     return line.fills > 0 or line.ready_cycle > now
+
+
+@inline
+def find(cache: Cache, cache_set: int, number: int) -> int:
+    """The line's slot, or NO_WAY."""
+    for part in range(cache.index.marks_per_set):
+        ways = marked_ways(cache.index, cache_set, part, number)
+        while ways:
+            slot = cache_set * cache.ways + part * MARKS + lowest_bit(ways)
+            if cache.lines[slot].tag == number + 1:
+                return slot
+            ways = without_lowest_bit(ways)
+    return NO_WAY
 
 
 @kernel
@@ -48,51 +70,76 @@ def _choose_slot(cache: Cache, first: int, item: int) -> int:
 
 
 @inline
-def _replace(cache: Cache, slot: int, number: int, item: int) -> None:
+def _replace(cache: Cache, cache_set: int, slot: int, number: int, item: int) -> None:
     line = cache.lines[slot]
     if line.dirty:
         write_back(cache, slot, item)
     line.tag = number + 1
+    set_mark(cache.index, cache_set, slot - cache_set * cache.ways, number)
     line.present = line.arriving = 0
 
 
 @kernel
-def place_by_policy(cache: Cache, partition: int, number: int, item: int, lookups: int) -> int:
+def place_by_policy(cache: Cache, cache_set: int, number: int, item: int, lookups: int) -> int:
     """The line's slot, now ranked; NO_WAY or BYPASSED."""
     batch, view = cache.batches.rows[item], cache.policy.shown.line
-    first = first_way(cache, partition, number)
     view.now, view.cycle = lookups, cache.wheel.now
-    view.address, view.set = number << cache.crossbar.line_shift, first // cache.ways
+    view.address, view.set = number << cache.crossbar.line_shift, cache_set
     view.is_store = batch.op != Op.READ
     view.is_communication = batch.traffic_class == TrafficClass.COMMUNICATION
-    for slot in range(first, first + cache.ways):
-        if cache.lines[slot].tag == number + 1:
-            view.rank = cache.lines[slot].rank
-            cache.lines[slot].rank = rank_on_hit(cache.policy, view)
-            return slot
+    slot = find(cache, cache_set, number)
+    if slot != NO_WAY:
+        view.rank = cache.lines[slot].rank
+        cache.lines[slot].rank = rank_on_hit(cache.policy, view)
+        return slot
     view.rank = 0
     if batch.op != Op.UPDATE and bypasses(cache.policy, view):  # an atomic needs the cache's adder
         return BYPASSED
-    slot = _choose_slot(cache, first, item)
+    slot = _choose_slot(cache, cache_set * cache.ways, item)
     if slot != NO_WAY:
-        _replace(cache, slot, number, item)
+        _replace(cache, cache_set, slot, number, item)
         cache.lines[slot].rank = rank_on_fill(cache.policy, view)
     return slot
 
 
 @kernel
-def find_or_replace(cache: Cache, partition: int, number: int, item: int) -> int:
-    """Only for speed: `place_by_policy` for LRU, in one pass. The caller ranks the line."""
-    first = first_way(cache, partition, number)
-    oldest, oldest_rank = first, cache.lines[first].rank
+def _list_oldest(cache: Cache, cache_set: int) -> None:
+    oldest, first, last_key = cache.index.oldest[cache_set], cache_set * cache.ways, 0
+    oldest.horizon = 1
     for slot in range(first, first + cache.ways):
-        line = cache.lines[slot]
-        if line.tag == number + 1:
-            return slot
-        oldest = slot if line.rank < oldest_rank else oldest
-        oldest_rank = min(oldest_rank, line.rank)
-    if is_busy(cache.lines[oldest], cache.wheel.now):
-        oldest = _choose_slot(cache, first, item)
-    if oldest != NO_WAY:
-        _replace(cache, oldest, number, item)
-    return oldest
+        oldest.horizon = max(oldest.horizon, cache.lines[slot].rank)
+    for place in range(min(LISTED_WAYS, cache.ways)):
+        least_step = NEVER
+        for way in range(cache.ways):
+            key = cache.lines[first + way].rank << WAY_BITS | way + 1
+            least_step = min(least_step, (key - last_key - 1) & (NEVER - 1))  # those listed wrap
+        last_key += least_step + 1
+        oldest.ways |= (last_key & ((1 << WAY_BITS) - 1)) << place * WAY_BITS
+
+
+@inline
+def _take_oldest(cache: Cache, cache_set: int) -> int:
+    """Under LRU a rank only rises, so a listed way that has not been used is still the oldest."""
+    oldest, first = cache.index.oldest[cache_set], cache_set * cache.ways
+    while oldest.ways and cache.lines[first + first_listed(oldest)].rank >= oldest.horizon:
+        oldest.ways >>= WAY_BITS
+    if not oldest.ways:
+        _list_oldest(cache, cache_set)
+    slot = first + first_listed(oldest)
+    oldest.ways >>= WAY_BITS
+    return slot
+
+
+@kernel
+def find_or_replace(cache: Cache, cache_set: int, number: int, item: int) -> int:
+    """Only for speed: `place_by_policy` for LRU. The caller ranks the line."""
+    slot = find(cache, cache_set, number)
+    if slot != NO_WAY:
+        return slot
+    slot = _take_oldest(cache, cache_set)
+    if is_busy(cache.lines[slot], cache.wheel.now):
+        cache.index.oldest[cache_set].ways = 0
+        slot = _choose_slot(cache, cache_set * cache.ways, item)
+    if slot != NO_WAY:
+        _replace(cache, cache_set, slot, number, item)
+    return slot

@@ -17,17 +17,16 @@ class Role(IntEnum):
 
 
 class Batch(Struct):
-    address: int
-    row_stride: int
-    row_bytes: I32
-    rows: I32
-    size_bytes: I32
-    lines: I32
+    """It fills two lines of the host, and the first has all that its completion needs."""
+
     ready_cycle: int
     pending: I32  # requests, fills or replies still to come
-    resume_line: I32  # where a look-up that found no free way goes on
-    source: I32
-    partition: I32  # of the cache, where it looks first; NONE for each line's home
+    lines: I32
+    size_bytes: I32
+    context: I32  # the running task that issued it
+    sequence: int  # and which of its repeats
+    tile: I32
+    counter: I32  # rises by `amount` when it lands
     role: U8
     op: U8
     traffic_class: U8
@@ -36,23 +35,25 @@ class Batch(Struct):
     overhead: bool
     through_switch: bool  # multicast or summed
     copied: bool  # by a copy engine
+    source: I32
+    partition: I32  # of the cache, where it looks first; NONE for each line's home
+    resume_line: I32  # where a look-up that found no free way goes on
 
-    tile: I32
-    counter: I32  # rises by `amount` when it lands
-    amount: int
-
-    context: I32  # the running task that issued it
-    sequence: int  # and which of its repeats
+    rows: I32
+    address: int
+    row_stride: int
+    row_bytes: I32
 
     sender: I32
     destination: I32
     next_gpu: I32
     parent: I32  # the sender's own batch
     packet_bytes: I32
+    amount: int
 
     # For the data log.
     access: I32
-    repeat: int
+    repeat: I32
     offset: int
 
 

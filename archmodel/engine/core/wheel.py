@@ -78,6 +78,12 @@ def next_cycle(wheel: Wheel) -> int:
 
 
 @inline
+def next_event(wheel: Wheel) -> Event:
+    """Only to prefetch for: an earlier one may yet be scheduled, and there may be none."""
+    return wheel.events[wheel.slots[next_cycle(wheel) & (SLOTS - 1)].head]
+
+
+@inline
 def pop_event(wheel: Wheel) -> Event:
     """The first event of `now`. Read it before the next `schedule`, which may reuse it."""
     slot = wheel.now & (SLOTS - 1)

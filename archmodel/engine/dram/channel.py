@@ -7,6 +7,7 @@ from archmodel.engine.dram.commands import (
     issue_column_command,
     issue_row_command,
     move_origin,
+    run_train,
 )
 from archmodel.engine.dram.offers import pick_column_command, pick_row_command
 from archmodel.engine.dram.pages import pick_closing_command
@@ -18,7 +19,7 @@ from archmodel.engine.dram.refresh import (
     start_refresh,
 )
 from archmodel.engine.dram.state import Channel, Controllers
-from archmodel.engine.jit import inline, kernel
+from archmodel.engine.jit import inline, kernel, without_lowest_bit
 
 
 @inline
@@ -52,6 +53,8 @@ def _run_alone(dram: Controllers, channel: Channel, end_cycle: int, until_dry: b
             start_refresh(dram, channel, end_cycle)
             continue
         if cycle == channel.column_cycle:
+            if dram.runs_trains and not without_lowest_bit(channel.column_banks):
+                run_train(dram, channel, end_cycle)
             issue_column_command(dram, channel)
             plan_admission(dram, channel)
             if channel.row_stale:

@@ -7,6 +7,7 @@ from archmodel.engine.dram.state import CLOSED, OPS, Channel, Controllers
 from archmodel.engine.dram.timing import Command
 from archmodel.engine.jit import (
     copy_struct,
+    count_bits,
     inline,
     kernel,
     lowest_bit,
@@ -125,6 +126,32 @@ def notify(dram: Controllers, owner: int, cycle: int) -> None:
         notice.owner = owner
         notice.cycle = cycle
         dram.notice_count += 1
+
+
+@inline
+def run_train(dram: Controllers, channel: Channel, end_cycle: int) -> None:
+    """Only for speed: while nothing competes, all but a request's last burst need only counting."""
+    number = bank_of(channel.column_key)
+    bank = channel.banks[number]
+    request, direction = dram.requests[bank.request], channel.direction
+    bursts, gap = count_bits(request.burst_mask) - 1, dram.gaps[Command.RD + request.op].train
+    last_cycle = channel.cycle + bursts * gap
+    arrival = min(channel.head_arrival_cycle[0], channel.head_arrival_cycle[1])
+    ask_cycle = max(arrival, channel.admit_free_cycle)  # any burst may make room
+    limit = min(min(channel.row_cycle, ask_cycle), min(channel.refresh_cycle, end_cycle))
+    is_alone = (bank.queues[direction].head == bank.request) & (channel.queued[direction ^ 1] == 0)
+    if not (is_alone & (last_cycle < limit) & (bursts > 0)):
+        return
+    cycles = bursts * channel.cycle + gap * (bursts * (bursts - 1) >> 1)
+    channel.bursts[request.op] += bursts
+    dram.bursts_by_source[request.source * OPS + request.op] += bursts
+    channel.residency_cycles += cycles
+    channel.queued[direction] -= bursts
+    if request.op == Op.READ:
+        channel.reads_owed -= bursts
+        channel.read_latency_cycles += cycles + bursts * (dram.read_cycles - request.arrival_cycle)
+    request.burst_mask = 1  # only the command log would care which burst is left
+    channel.cycle = last_cycle
 
 
 @inline

@@ -161,6 +161,7 @@ class Controllers(Struct):
     read_cycles: int  # from the command to the end of its data
     write_cycles: int
 
+    runs_trains: bool
     by_policy: bool  # FR-FCFS with open rows has a faster way, and needs none of the rest
     scheduling: Scheduling
     paging: Paging
@@ -195,6 +196,7 @@ def make_controllers(
         bursts_by_source=arena.rows(int, sources * OPS),
         other_stacks=arena.holding(int, _other_stacks(dram)),
         shared_buses=dram.shared_buses,
+        runs_trains=request_bursts > 1 and not len(logs.commands),
         admit_limit=dram.queue_entries - request_bursts,
         write_high=dram.write_high,
         write_low=dram.write_low,
@@ -231,7 +233,7 @@ def make_controllers(
 def schedule_by_policy(arena: Arena, dram: Controllers) -> None:
     """Call it once the policies are set."""
     if (dram.scheduling.kind, dram.paging.kind) != (Scheduler.FR_FCFS, PagePolicy.OPEN):
-        dram.by_policy = True
+        dram.by_policy, dram.runs_trains = True, False
         dram.request_views = arena.rows(RequestView, len(dram.channels))
         dram.pages = arena.rows(Page, len(dram.channels) * dram.layout.banks)
 

@@ -38,6 +38,7 @@ class Gaps(Struct):
     other_stacks: ByCommand  # of this channel
     partner: ByCommand  # the channel that shares its command buses
     reaches_other_stacks: bool
+    train: int  # until the same command may follow in the same bank
 
 
 def rules(dram: Dram) -> list[Rule]:
@@ -85,7 +86,9 @@ def make_gaps(arena: Arena, dram: Dram) -> Rows[Gaps]:
             gaps = getattr(table[earlier], rule.scope)
             for later in rule.later:
                 gaps[later] = max(gaps[later], rule.cycles)
-    for after in (table[command] for command in Command):
+    for command in Command:
+        after = table[command]
+        after.train = max(after.bank[command], after.group[command], after.channel[command])
         after.reaches_other_stacks = dram.stack_ids > 1 and any(
             after.other_stacks[later] > after.channel[later] for later in Command
         )

@@ -7,15 +7,17 @@ from archmodel.engine.jit.intrinsics import (
     copy_struct,
     count_bits,
     lowest_bit,
+    matches,
     prefetch,
     raise_all,
     without_lowest_bit,
 )
-from archmodel.engine.jit.structs import I32, U8, Arena, Ref, Rows, Struct
+from archmodel.engine.jit.structs import I32, U8, U16, Arena, Ref, Rows, Struct
 
 __all__ = [
     "I32",
     "U8",
+    "U16",
     "Arena",
     "Ref",
     "Rows",
@@ -27,6 +29,7 @@ __all__ = [
     "inline",
     "kernel",
     "lowest_bit",
+    "matches",
     "prefetch",
     "raise_all",
     "without_lowest_bit",

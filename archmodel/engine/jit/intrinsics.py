@@ -11,7 +11,7 @@ from numba.extending import lower_builtin
 
 from archmodel.engine.jit.lowering import POINTER, WORD, tagged
 from archmodel.engine.jit.strict import STRICT
-from archmodel.engine.jit.structs import I32, Rows
+from archmodel.engine.jit.structs import I32, U16, Rows
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
@@ -85,6 +85,24 @@ def raise_all(floors: Rows[I32], base: int, offsets: Rows[I32]) -> None:
     """Raise each of `floors` to at least `base` plus its offset. Both are held in place."""
     for index in range(len(floors)):
         floors[index] = max(floors[index], base + offsets[index])
+
+
+def _emit_matches(builder: Any, kinds: Any, values: Any, wanted: Any) -> Any:
+    lane = ir.IntType(16)
+    vector = ir.VectorType(lane, kinds[0].length)
+    loaded = builder.load(builder.bitcast(values, vector.as_pointer()), align=2)
+    first = builder.insert_element(vector(ir.Undefined), builder.trunc(wanted, lane), WORD(0))
+    everywhere = builder.shuffle_vector(
+        first, first, ir.VectorType(ir.IntType(32), vector.count)(None)
+    )
+    equal = builder.icmp_unsigned("==", tagged(builder, loaded, kinds[0].field), everywhere)
+    return builder.zext(builder.bitcast(equal, ir.IntType(vector.count)), WORD)
+
+
+@_compiled_as(types.int64, _emit_matches)
+def matches(values: Rows[U16], wanted: int) -> int:
+    """A bit for each of `values`, which are held in place, that equals the low bits of `wanted`."""
+    return sum(1 << index for index in range(len(values)) if values[index] == wanted & 0xFFFF)
 
 
 def _emit_copy(builder: Any, kinds: Any, target: Any, source: Any) -> None:

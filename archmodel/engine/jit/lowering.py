@@ -26,6 +26,7 @@ POINTER = ir.IntType(8).as_pointer()
 _STORED = {
     ctypes.c_int64: types.int64,
     ctypes.c_int32: types.int32,
+    ctypes.c_uint16: types.uint16,
     ctypes.c_uint8: types.uint8,
     ctypes.c_double: types.float64,
     ctypes.c_bool: types.boolean,

@@ -1,8 +1,8 @@
 """State with named fields, laid out as in C, that Python and compiled code share.
 
-A field is an `int`, `float`, `bool`, `I32`, `U8`, another `Struct` (held in place), `Rows[...]`
-(an array in an `Arena`), `Annotated[Rows[...], n]` (n items held in place) or `Ref[...]` (a struct
-that lies elsewhere: a wire to another unit). All start at zero.
+A field is an `int`, `float`, `bool`, `I32`, `U16`, `U8`, another `Struct` (held in place),
+`Rows[...]` (an array in an `Arena`), `Annotated[Rows[...], n]` (n items held in place) or
+`Ref[...]` (a struct that lies elsewhere: a wire to another unit). All start at zero.
 """
 
 import ctypes
@@ -18,6 +18,7 @@ Item = TypeVar("Item")
 HOST_LINE_BYTES = 64
 
 I32 = Annotated[int, ctypes.c_int32]
+U16 = Annotated[int, ctypes.c_uint16]
 U8 = Annotated[int, ctypes.c_uint8]
 _SCALARS = {int: ctypes.c_int64, float: ctypes.c_double, bool: ctypes.c_bool}
 

@@ -37,6 +37,7 @@ USES = [
     "profile profile.json --config tiny.toml",
     "sweep study.toml --fresh",
     "report run.json --out run.svg --figure traffic",
+    "explain --config tiny.toml --trace twice.h5 --scheme serial",
     "compare run.json run.json",
 ]
 # These have one use each, take seconds, and have tests of their own.
@@ -127,13 +128,13 @@ def test_every_command_is_tried():
     assert {use.split()[0] for use in USES} | SLOW_COMMANDS == set(COMMANDS)
 
 
-@pytest.mark.parametrize("command", [name for name in COMMANDS if name != "check"])
+@pytest.mark.parametrize("command", COMMANDS)
 def test_a_misspelt_keyword_is_refused_by_its_name(cli, command):
     function = getattr(archmodel, "make_trace" if command == "trace" else command)
     parameters = inspect.signature(function).parameters.values()
     needed = ["x" for p in parameters if p.default is p.empty and p.kind != p.VAR_KEYWORD]
     with pytest.raises(archmodel.InputError, match="overide"):
-        function(*needed, overide={"dram.channels": 2})
+        function(*needed, **({"update": True} if command == "check" else {}), overide={})
 
 
 @pytest.mark.parametrize(

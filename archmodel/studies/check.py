@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 from pydantic import ValidationError
 
-from archmodel.errors import InputError, did_you_mean, place
+from archmodel.errors import InputError, did_you_mean, place, warn
 from archmodel.io.guard import guarded, note_input, unguarded
 from archmodel.io.output import atomic_text, check_writable
 from archmodel.io.paths import PathLike
@@ -56,6 +56,8 @@ def check(
     improve by any amount. `junit` and `markdown` name files for a CI system.
     """
     given = _tolerances(tolerance)
+    if allow_better and update:
+        warn("--allow-better has no effect with --update, which records every change")
     named = [baselines] if isinstance(baselines, str | os.PathLike) else baselines
     recorded = {Path(p): _read(Path(p), update) for p in named}  # refuse a bad one before any run
     reports = [(Path(p), text) for p, text in ((junit, junit_xml), (markdown, as_markdown)) if p]

@@ -177,6 +177,7 @@ def plan_alone(machine: Machine, case: Case, *, all_gpus: bool = False) -> Plan:
     if size_bytes > machine.dram.capacity_bytes:
         capacity = format_size(machine.dram.capacity_bytes)
         raise InputError(f"{format_size(size_bytes)} do not fit in a GPU's {capacity}")
+    limits.COLLECTIVE_BYTES.check(size_bytes)
     chunk_bytes = chunk_size(size_bytes, gpus) if size_bytes % gpus else size_bytes // gpus
     symmetric = is_symmetric(machine, subject, gpus, size_bytes, chunk_bytes, algorithm)
     plan = PlanBuilder(machine, gpus, symmetric=symmetric and not all_gpus)

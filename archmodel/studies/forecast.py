@@ -1,22 +1,27 @@
 """How long a run will keep this computer busy, so that it can say so first, or be refused."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from archmodel import limits
 from archmodel.errors import warn
 from archmodel.machine import Machine
+from archmodel.machine.dram import Dram
 from archmodel.plan import LOCAL, GpuPlan, Plan
 from archmodel.schemes.stages import Stage
 from archmodel.trace.model import ALL_REDUCE, NO_COLLECTIVE, Kernel
+
+Requests = NDArray[np.void]
 
 # Rough rates of one core. They change no result.
 LINES_PER_HOST_SECOND = 7e6
 REPEATS_PER_HOST_SECOND = 1e7
 WORKGROUPS_PER_HOST_SECOND = 2e4  # as a scheme plans them
 IDLE_CYCLES_PER_HOST_SECOND = 2e10
+REFRESHES_PER_HOST_SECOND = 2e6
 LONG_RUN_SECONDS = 180
 
 
@@ -27,6 +32,7 @@ class Work(NamedTuple):
     repeats: float = 0  # of steps, which cost time even if they move nothing
     workgroups: int = 0  # that are still to be planned
     cycles: int = 0  # of simulated time, roughly
+    refreshes: int = 0  # that must be simulated one by one, for an audit or a log
 
     @property
     def seconds(self) -> dict[str, float]:
@@ -36,6 +42,7 @@ class Work(NamedTuple):
             f"has {self.repeats:.2g} steps": self.repeats / REPEATS_PER_HOST_SECOND,
             f"has {self.workgroups:,} tiles": self.workgroups / WORKGROUPS_PER_HOST_SECOND,
             f"lasts {self.cycles:.2g} cycles": self.cycles / IDLE_CYCLES_PER_HOST_SECOND,
+            f"logs {self.refreshes:.2g} refreshes": self.refreshes / REFRESHES_PER_HOST_SECOND,
         }
 
 
@@ -60,11 +67,27 @@ def work_before_planning(stages: Sequence[Stage], machine: Machine, gpus: int, s
     return Work(lines * gpus // scale, workgroups=workgroups * gpus)
 
 
-def work_of(plan: Plan) -> Work:
+def work_of(plan: Plan, logged: bool) -> Work:
     repeats = sum(part.steps["repeat"].sum(dtype=float) for part in plan.parts)
     time_us = max(_time_us(plan, part) for part in plan.parts)
     cycles = int(time_us * plan.machine.compute.clock_mhz)
-    return Work(lines_of(plan.parts, plan.machine), repeats, cycles=cycles)
+    dram = plan.machine.dram
+    refreshes = logged * len(plan.parts) * _refreshes(dram, time_us * dram.clock_mhz)
+    return Work(lines_of(plan.parts, plan.machine), repeats, cycles=cycles, refreshes=refreshes)
+
+
+def announcing_refreshes(batches: Iterable[Requests], dram: Dram) -> Iterator[Requests]:
+    """For a request trace whose commands are logged: its length shows only as it streams."""
+    announced = False
+    for batch in batches:
+        work = Work(0, refreshes=_refreshes(dram, batch["cycle"].max(initial=0)))
+        announced = announced or announce_if_long({"requests": work}, 1)
+        yield batch
+
+
+def _refreshes(dram: Dram, cycles: float) -> int:
+    in_an_interval = {"none": 0, "all-bank": 1, "per-bank": dram.banks}[dram.refresh]
+    return int(cycles / dram.timing.refi * in_an_interval * dram.channels)
 
 
 def _time_us(plan: Plan, part: GpuPlan) -> float:

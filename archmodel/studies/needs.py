@@ -42,6 +42,7 @@ SWITCHES = (
     Need("collective.in_switch.*", "nccl", "collective.library = 'nccl'"),
     Need("t3.clear_output", "adding stores", "t3.op_and_store"),
     Need("mc2.short_tile mc2.contention", "mc2 rule", "mc2.tiles = 'none'"),
+    Need("dram.timing.ccd_r", "stack ids", "more bank groups than dram.groups_per_stack_id"),
     Need("arbiter.auto_thresholds", "auto threshold", "arbiter.threshold = 'auto'"),
 )
 # Keys for a part that a run may not use.
@@ -129,6 +130,7 @@ def switched_on(machine: Machine) -> list[str]:
         machine.collective.library: True,
         "adding stores": machine.t3.op_and_store,
         "mc2 rule": not machine.mc2.tiles,
+        "stack ids": machine.dram.stack_ids > 1,
         "auto threshold": machine.arbiter.threshold == "auto",
         "own policy": any(map(is_script, policies_of(machine).values())),
     }

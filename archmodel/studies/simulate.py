@@ -81,7 +81,8 @@ def run_plans(
     asked = 1 if any(options.get(name) for name in WATCHING) else current_setting().scale
     models = {name: model_of(plan, asked) for name, plan in {**plans, **(asides or {})}.items()}
     everything = {name: model.plan for name, model in models.items()}
-    work = {name: forecast.work_of(plan) for name, plan in everything.items()}
+    logged = any(map(options.get, WATCHING))
+    work = {name: forecast.work_of(plan, logged) for name, plan in everything.items()}
     cores = cores_for(options.get("jobs"))
     # By default one worker more than cores, so that three runs share two cores evenly.
     workers = min(options.get("jobs") or cores + 1, len(everything))
@@ -135,6 +136,8 @@ def run_requests(
     from archmodel import engine
 
     note_requests(machine)
+    if any(map(options.get, (*WATCHING, "over_time"))):
+        batches = forecast.announcing_refreshes(batches, machine.dram)
     if current_setting().scale != 1:
         warn("a request trace cannot be thinned and runs whole")
 

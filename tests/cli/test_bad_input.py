@@ -64,7 +64,7 @@ def files(cli):
         ("info foreign.h5", "not an archmodel"),
         ("info", "t3-paper"),
         ("check nope.json", "--update"),
-        ("check new.json --update", "--trace or --gemm"),
+        ("check new.json --update", "needs --trace"),
         ("check old.h5", "would replace an input"),
         ("reply", "did you mean replay"),
     ],

@@ -111,6 +111,15 @@ def test_a_long_run_says_so_first_whatever_makes_it_long(trace, options, cause):
         archmodel.replay(trace, **options)
 
 
+def test_a_gap_in_an_audited_request_trace_is_announced(tmp_path):
+    (tmp_path / "a.trace").write_text("0x0 READ 0\n0x40 READ 17000000000000\n")
+    with (
+        warnings.catch_warnings(action="error", category=ArchmodelWarning),
+        pytest.raises(ArchmodelWarning, match="refreshes, and will take roughly"),
+    ):
+        archmodel.replay(tmp_path / "a.trace", config="h100", audit=True)
+
+
 def test_too_many_tiles_are_refused_before_they_are_planned(cli):
     run = cli(
         "replay", *["--gemm", "1024x1024x1", "--tile", "8x8x1", "--gpus", "256", "--all-gpus"]

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from support.profiles import Recorder
 
 import archmodel
 from archmodel.collectives import msccl_xml
@@ -19,8 +20,10 @@ from archmodel.results import baseline
 from archmodel.results.perfetto import write_timeline
 from archmodel.studies.calibrate.measurements import read_measurements
 from archmodel.studies.inputs import open_trace, save_trace
+from archmodel.studies.profile.timeline import Timeline
 from archmodel.studies.sweep.study import parse_study
 from archmodel.trace.checks import check_kernel
+from archmodel.trace.profile import read_profile
 from archmodel.workloads.transformer.huggingface import load_transformer
 
 pytestmark = pytest.mark.filterwarnings("ignore::archmodel.errors.ArchmodelWarning")
@@ -46,6 +49,11 @@ def read_result(path):
     return result.to_json()
 
 
+def read_calls(path):
+    profile = read_profile(path)
+    return profile.calls, Timeline(profile.work, profile.calls).modelled_us().to_dict()
+
+
 REQUESTS = ["dramsim3.trace", "ramulator.trace", "ramulator-cpu.trace", "ramulator2.trace"]
 TRACES = [*REQUESTS, "dramsys.stl", "kernel-1.traceg", "kernelslist.g"]
 TABLES = ["gemms.csv", "convolutions.csv", "times.csv"]
@@ -58,6 +66,7 @@ TEXT_READERS = {
     **dict.fromkeys(["machine.toml", "hbm.ini"], read_machine),
     "study.toml": lambda path: parse_study(read_toml(path), Path()),
     "config.json": lambda path: replace(load_transformer(path), name=""),
+    "profile.json": read_calls,
     "exchange.xml": msccl_xml.read,
     "baseline.json": baseline.read,
     "result.json": read_result,
@@ -72,13 +81,17 @@ def originals(tmp_path_factory, tiny_config):
     folder = Path(shutil.copytree(FILES, tmp_path_factory.mktemp("formats") / "files"))
     for name in (*TIMED_CASES, *HOPPER_CASES):
         shutil.copy(FILES.with_name("cases") / name, folder)
+    Recorder().gemm(8, 8, 8, 1.5).collective("allreduce", 64, 2).save(folder / "profile.json")
     save_trace(open_trace(folder / "gemms.csv", MACHINE), folder / "trace.h5")
     save_trace(open_trace(folder / "dramsys.stl", MACHINE), folder / "requests.h5")
     run = archmodel.replay(gemm="128x128x32", gpus=2, config=tiny_config, schemes="t3")
     short = archmodel.Result({name: table[:2] for name, table in run.tables.items()})
     for name in ("result.h5", "result.json"):
         short.save(folder / name)
-    baseline.write(baseline.record(run, baseline.Options(), 0.01), folder / "baseline.json")
+    baseline.write(
+        baseline.record(run, baseline.Options(), baseline.DEFAULT_TOLERANCES),
+        folder / "baseline.json",
+    )
     return folder
 
 
@@ -102,14 +115,17 @@ ANY_TEXT = {
     "no final newline": lambda text: text.rstrip("\n"),
     "blank lines": lambda text: "\n" + text.replace("\n", "\n \n\n"),
     "trailing blanks": lambda text: text.replace("\n", " \t\n"),
-    "tabs": lambda text: re.sub(r"(?<=[\d=:,]) +(?=[\w\"\[-])(?![^\"\n]*\",?$)", "\t", text),
+    "tabs": lambda text: re.sub(r"(?m)(?<=[\d=:,]) +(?=[\w\"\[-])(?![^\"\n]*\",?$)", "\t", text),
     "gzip": lambda text: gzip.compress(text.encode()),
     "xz": lambda text: lzma.compress(text.encode()),
 }
 COMMENTS = {".xml": "<!-- é -->", ".json": "// é"}
 SOME_TEXT = {
-    "upper case": (str.upper, set(TEXT_READERS) - {"study.toml", "baseline.json", "result.json"}),
-    "lower case": (str.lower, set(TEXT_READERS) - {"baseline.json"}),
+    "upper case": (
+        str.upper,
+        set(TEXT_READERS) - {"study.toml", "baseline.json", "result.json", "profile.json"},
+    ),
+    "lower case": (str.lower, set(TEXT_READERS) - {"baseline.json", "profile.json"}),
     "title": (lambda text: "Run of March\n\n" + text, {*TRACES, *TABLES, "hbm.ini"}),
     "semicolons": (lambda text: text.replace(",", ";").replace(".", ","), TABLES),
     "tabs for commas": (lambda text: text.replace(",", "\t"), TABLES),

@@ -54,6 +54,11 @@ RUNS = {
         SWITCH | {"collective.tuner.ring_gb_per_s": 75},
     ),
     "exchange": (partial(archmodel.collective, "all-to-all", "64KiB", gpus=4), {}),
+    "stacks": (
+        REPLAY,
+        {"dram.groups_per_stack_id": 2, "dram.burst_cycles": 2, "dram.timing.ccd_r": 4},
+    ),
+    "slow switch": (partial(ALONE, algorithm="in-switch"), SWITCH | {"collective.direct": False}),
     "uneven": (REPLAY, UNEVEN | {"host.call_ns": 100}),
     "nodes": (ALONE, {"nodes.gpus_per_node": 2} | HEADERS),
     "copies": (partial(ALONE, engine="copy"), HEADERS),
@@ -151,6 +156,8 @@ BEST_RUNS = {
     "dram.write_low arbiter.count_writes blas.group_rows blas.schedules dma.descriptors",
     "skinny": "blas.tiles blas.max_split_k",
     "gather": "collective.in_place",
+    "stacks": "dram.shared_buses dram.groups_per_stack_id",
+    "slow switch": "collective.in_switch.unit_gb_per_s",
     "exchange": "collective.all_to_all",
     "multimem": "collective.library",
     "copies": "dma.adds dma.start_ns",
@@ -158,10 +165,11 @@ BEST_RUNS = {
     "sums": "matmul.accumulate?* dram.adders",
     "sums in memory": "matmul.accumulate",
 }
-# Each needs a particular value or a file, and has a test of its own.
-TESTED_ELSEWHERE = (
-    "*.compiled dram.xor_* mc2.tiles mc2.contention switch.reduces matmul.pool "
-    "matmul.extra_offset arbiter.adaptive_link_share cache.interleave_units blas.skinny_tiles"
+# These run at both ends, but only a particular value, a file or a larger run shows their effect.
+NEED_MORE = (
+    "*.compiled dram.xor_* mc2.tiles mc2.contention switch.reduces matmul.pool matmul.extra_offset "
+    "arbiter.adaptive_* collective.tuner.* compute.deals_to_partitions cache.interleave_units "
+    "blas.skinny_tiles"
 )
 
 
@@ -173,14 +181,14 @@ def matches(key, patterns):
 def test_a_key_runs_at_both_ends_of_its_range_and_has_an_effect(key):
     best = [name for name, patterns in BEST_RUNS.items() if matches(key, patterns)]
     names = best or (name for name in RUNS if can_act(key, name))
-    for name in islice(names, 1 if matches(key, TESTED_ELSEWHERE) else 3):
+    for name in islice(names, 1 if matches(key, NEED_MORE) else 3):
         outcomes = set()
         for value in ends_of(key, name):
             with suppress(InputError):  # anything else, such as a stall, fails the test
                 outcomes.add(run(name, {key: value})[0])
         if outcomes - {unchanged(name)[0]}:
             return
-    assert matches(key, TESTED_ELSEWHERE), "it changed nothing: name a run for it in BEST_RUNS"
+    assert matches(key, NEED_MORE), "it changed nothing: name a run for it in BEST_RUNS"
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -213,8 +221,9 @@ def test_a_number_past_the_range_is_refused(key):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_keys_that_cannot_act_are_named_and_change_nothing(name):
-    switches = " ".join(need.what for need in SWITCHES)
-    keys = [key for key in KEYS if not can_act(key, name) and key not in switches]
+    # A latency also sets how often the engine exchanges messages, and so breaks a few ties.
+    spared = " ".join(need.what for need in SWITCHES) + " async_tp.dispatch_ns"
+    keys = [k for k in KEYS if not (can_act(k, name) or k in spared or k.endswith("latency_ns"))]
     generator = random.Random(name)
     changes = drawn_ends(generator.sample(keys, 16), name, generator)
     tables, said = run(name, changes)

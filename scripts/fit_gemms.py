@@ -15,7 +15,7 @@ from archmodel.machine import load_machine
 from archmodel.validation.gemm import gemm_times_us, library_traces, measured_gemms
 from archmodel.validation.suite import Context
 
-ROUNDS = 3
+ROUNDS = 2
 PROBE = 1.25  # how far a value is moved to find its effect
 NOISE = 0.03  # errors beyond this count by their size, and not by its square
 ROWS_FOR_EACH_VALUE = 4
@@ -28,12 +28,13 @@ class Knob(NamedTuple):
     rounding: float
     least: float
     most: float
+    slack: float  # for --check: runs are chaotic, so any change to the engine moves a fit a little
 
 
 KNOBS = {  # a machine with few measurements has only the first ones fitted
-    "sustained_clock_mhz": Knob(-1, 10, 100, 10_000),
-    "epilogue_bytes_per_cycle": Knob(-1, 1, 1, 1024),
-    "tile_start_ns": Knob(1, 50, 0, 10_000),
+    "sustained_clock_mhz": Knob(-1, 10, 100, 10_000, 20),
+    "epilogue_bytes_per_cycle": Knob(-1, 1, 1, 1024, 4),
+    "tile_start_ns": Knob(1, 50, 0, 10_000, 200),
 }
 
 
@@ -74,7 +75,7 @@ def improved(rows, base, values):
 @click.command(help=__doc__)
 @click.argument("preset")
 @click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Override a key.")
-@click.option("--check", is_flag=True, help="Exit 1 unless the preset has these values.")
+@click.option("--check", is_flag=True, help="Exit 1 unless the preset has about these values.")
 def main(preset, settings, check):
     base = load_machine(preset, dict(setting.split("=", 1) for setting in settings))
     rows = measured_gemms(base.name).query("use == 'fit'")
@@ -94,8 +95,14 @@ def main(preset, settings, check):
     for kind, errors in rows.groupby("kind")["error"]:
         each = " ".join(f"{error:+.0%}" for error in errors)
         click.echo(f"# {kind}: mean error {errors.abs().mean():.1%} ({each})")
-    if check and machine != base:
-        sys.exit(f"{preset} has other values")
+    held = {key: getattr(base.compute, key) or 0 for key in values}
+    apart = [
+        f"{key} = {held[key]:g}"
+        for key in values
+        if abs(held[key] - values[key]) > KNOBS[key].slack
+    ]
+    if check and apart:
+        sys.exit(f"{preset} has {', '.join(apart)}")
 
 
 if __name__ == "__main__":

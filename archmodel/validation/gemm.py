@@ -1,6 +1,7 @@
 """GEMM times and streaming bandwidth against measured GPUs."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -16,8 +17,11 @@ from archmodel.workloads.tables import place
 
 MIXED = "mixed"  # the kind of the rows of gemms.csv
 KIND_LIMITS = {MIXED: 0.08, "prefill": 0.08, "decode": 0.12, "short-k": 0.15}  # on the mean error
+WARM_KIND = "short-k"  # its operands stay in the cache between the benchmark's launches
 STREAM_LIMIT = 0.10
-GEMM_SOURCES = {"a100": "NVIDIA", "h100": "NVIDIA", "mi210": "LLMCompass, less 30 us of host time"}
+GEMM_SOURCES = dict.fromkeys(("a100", "h100", "b200"), "NVIDIA") | {
+    "mi210": "LLMCompass, less 30 us of host time"
+}
 JUDGED_GEMMS = ("a100", "h100")
 JUDGED_READS = ("v100", "a100", "h200")
 HOST_OVERHEAD_US = {"mi210": 30}  # as its source states; the others are timed on the device
@@ -64,18 +68,22 @@ def _gemms(name: str, context: Context) -> Iterator[Comparison]:
         rows = rows[rows["flops"] < QUICK_FLOPS]
     rows = rows.assign(ours_us=gemm_times_us(library_traces(rows, machine), machine, context))
     for kind, own in rows.groupby("kind", sort=False):
-        points = [
-            Point(f"{r.m}x{r.n}x{r.k}", r.time_us, r.ours_us, r.roofline_us, fitted=r.use == "fit")
-            for r in own.itertuples()
-        ]
-        yield Comparison(
-            f"{name} GEMMs" if kind == MIXED else f"{name} {kind} GEMMs",
-            "us",
-            GEMM_SOURCES[name],
-            points,
-            mean_error_limit=KIND_LIMITS[kind] if name in JUDGED_GEMMS else None,
-            baseline="fitted roofline",
-        )
+        label = f"{name} GEMMs" if kind == MIXED else f"{name} {kind} GEMMs"
+        limit = KIND_LIMITS[kind] if name in JUDGED_GEMMS else None
+        if kind == WARM_KIND:
+            yield _comparison(f"{label}, cold", own, None)
+            twice = [replace(t, kernels=2 * t.kernels) for t in library_traces(own, machine)]
+            own = own.assign(ours_us=gemm_times_us(twice, machine, context) - own["ours_us"])
+        yield _comparison(label, own, limit)
+
+
+def _comparison(label: str, rows: pd.DataFrame, limit: float | None) -> Comparison:
+    points = [
+        Point(f"{r.m}x{r.n}x{r.k}", r.time_us, r.ours_us, r.roofline_us, fitted=r.use == "fit")
+        for r in rows.itertuples()
+    ]
+    source = GEMM_SOURCES[rows["machine"].iloc[0]]
+    return Comparison(label, "us", source, points, limit, baseline="fitted roofline")
 
 
 def _roofline_us(rows: pd.DataFrame, machine: Machine) -> NDArray[np.float64]:

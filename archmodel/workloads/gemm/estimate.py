@@ -60,8 +60,11 @@ def estimate_us(gemm: Gemm, grid: Grid, machine: Machine, units: int) -> float:
         time_us = start_us + waves * (loop_us + finish_us)
 
     operand_bytes = (grid.rows + grid.products * gemm.n) * gemm.k * element
-    time_us = max(time_us, operand_bytes / machine.dram.peak_gb_per_s / 1000 + epilogue_us)
+    dram_bytes_per_us = machine.dram.peak_gb_per_s * 1000
+    time_us = max(time_us, operand_bytes / dram_bytes_per_us + epilogue_us)
     if gemm.split_k > 1:
         summed_bytes = grid.rows * gemm.n * (gemm.split_k * stored + element)
         time_us += compute.launch_ns / 1000 + latency_us + summed_bytes / cache_bytes_per_us
+        # Partial sums that the cache cannot keep, with their copies, go to DRAM and back.
+        time_us += 2 * max(summed_bytes - cache.size / cache.homes, 0) / dram_bytes_per_us
     return time_us

@@ -52,6 +52,7 @@ class Options(_KernelFields):
     all_gpus: bool = False
     independent: bool = False
     scale: int | str = 1
+    tune: bool = False
     collective_bytes: int | str | None = None
     player_mhz: float | None = None
     request_bytes: int | None = None
@@ -212,7 +213,7 @@ def cause(old: Baseline, new: Baseline) -> str:
         named = ", ".join(keys[:_MAX_KEYS_NAMED]) + f", and {more} more keys" * (more > 0)
         causes.append(f"the config changed ({named})")
     before, after = (side.options.model_dump() | side.options.of_model for side in (old, new))
-    names = ["schemes", "collective", "all_gpus", "independent", "collective_bytes"]
+    names = ["schemes", "collective", "all_gpus", "independent", "collective_bytes", "tune"]
     if new.options.model:  # a trace's hash covers these
         names += ["gpus", "batch", "dtype", *(old.options.of_model | new.options.of_model)]
     causes += [f"the option {n} changed" for n in names if before.get(n) != after.get(n)]

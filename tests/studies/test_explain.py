@@ -97,6 +97,7 @@ def test_the_sampled_curve_is_near_full_simulations(places):
 def test_orders_read_what_they_promise_on_a_shape_and_on_a_stored_trace(cli, sampled):
     best, other = sampled.orders[~sampled.orders["is_current"]].iloc[:2].itertuples()
     assert (best.Index, best.basis, other.basis) == (0, "simulated", "untimed")
+    assert best.read_bytes == sampled.orders["read_bytes"].min()
     assert best.read_bytes < sampled.summary["dram_read_bytes"][0] / 2
     assert f"--order {best.order}," in sampled.findings["sentence"][2]
     run = archmodel.replay(**ROW_MAJOR | {"order": best.order}, overrides=MIDDLING)

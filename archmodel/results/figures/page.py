@@ -12,7 +12,7 @@ import pandas as pd
 from archmodel import __version__
 from archmodel.errors import require
 from archmodel.results.figures import FIGURES
-from archmodel.results.figures.style import Figure
+from archmodel.results.figures.style import Figure, is_sweep
 from archmodel.results.result import Result
 from archmodel.results.views import checked_table
 
@@ -32,6 +32,7 @@ def page_of(result: Result, drawn: Mapping[str, Figure], gpu: int) -> str:
         gpu=gpu,
         failures=result.failures,
         estimate=result.provenance.get("estimate"),
+        is_sweep=is_sweep(result) and len(result.summary) > 0,
         findings=_findings(result),
         figures=[
             {"name": name, "svg": _inline_svg(figure, name), **FIGURES[name]._asdict()}

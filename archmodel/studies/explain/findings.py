@@ -50,6 +50,8 @@ def _what(subject: str, kernel: pd.Series, operands: pd.DataFrame) -> str:
     rates = " and ".join([" is read ".join(map(str, first)), *(f"{n} {t}" for n, t in others)])
     if (times.round(1) == 1).all():
         rates = "each is read once"
+    elif times.min() > 1 and not kernel["re-read"].sum():
+        rates = "DRAM is read in whole bursts"
     size = own["size_bytes"].sum().sum() / operands["gpu"].nunique()
     return f"{text} for {_size(size)} of operands, as {rates}"
 
@@ -58,8 +60,9 @@ def _why(kernel: pd.Series, rest: pd.Series, run: Run) -> str:
     if not run.plan:
         return "No cache stands before a request trace, so every repeated request reaches DRAM."
     cache, by_cause = _size(run.machine.cache.size), kernel["re-read"]
+    copies = " (its parts hold copies)" * (run.machine.cache.homes > 1)
     causes = {
-        f"the operands push one another out of the {cache} cache": by_cause["capacity"],
+        f"the operands push one another out of the {cache} cache{copies}": by_cause["capacity"],
         "the output pushes them out": by_cause["output"],
         "the collective pushes them out": by_cause["collective"],
         "the collective fetches its data back from DRAM": rest["re-read"].sum(),
@@ -89,7 +92,9 @@ def _cure(tables: Tables, run: Run, total_bytes: float, kernel_bytes: float) -> 
     if order := _order(orders, NEGLIGIBLE * kernel_bytes):
         return "; ".join(filter(None, (order, hardware))) + "."
     if not hardware:
-        return "These reads pass the cache by, or come too far apart for it, so no order helps."
+        return (
+            "No order or larger cache helps, as these reads pass the cache by or lie too far apart."
+        )
     if len(orders) > 1:
         return f"No other tile order was found to read less, but {hardware}."
     return f"{hardware[0].upper()}{hardware[1:]}."

@@ -92,13 +92,16 @@ def orders(
             for order, count in sorted(walks.reread_bytes.items(), key=lambda item: item[1])
         }
         rows = [(walks.current, "simulated", total, total, run.outcome.time_us, True)]
+        kept = 1.0  # the share of a promised gain that comes true
         for rank, (order, estimate) in enumerate(list(estimates.items())[:ORDERS_KEPT]):
-            if rank or estimate > total - LEAST_GAIN * kernel_bytes:
-                rows.append((_spelt(order), "untimed", estimate, estimate, np.nan, False))
+            if rank or estimate >= total - LEAST_GAIN * kernel_bytes:
+                count = max(estimate, total - kept * (total - estimate))
+                rows.append((_spelt(order), "untimed", count, estimate, np.nan, False))
                 continue
             label = f"{request.variant.label}, {_spelt(order)}"
             tried = runner.run({label: walks.request_for(order)}, announced=True).runs[label]
             count = _read_bytes(tried)
+            kept = max((total - count) / (total - estimate), 0)
             row = _spelt(order), "simulated", count, estimate, tried.outcome.time_us, False
             rows.insert(0 if count < total else 1, row)
     return _table(rows)

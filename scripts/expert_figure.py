@@ -1,6 +1,5 @@
 """Draw what each scheme gives a DeepSeek-V3 expert layer as routing grows uneven. Takes minutes."""
 
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -11,7 +10,7 @@ from archmodel.results.figures.style import INK, new_figure, styled
 
 GUIDE = Path(__file__).parents[1] / "docs" / "guide"
 ROUTINGS = ("uniform", "zipf:0.5", "zipf:1", "zipf:1.5")
-SCHEMES = ("serial", "t3", "fused", "cu-split", "chunked", "copy-engine")
+SCHEMES = ("serial", "t3", "fused", "cu-split")
 
 
 def layer_times_us(routing: str) -> dict[str, float]:
@@ -31,7 +30,6 @@ def layer_times_us(routing: str) -> dict[str, float]:
     layer = result.chains[result.chains["chain"].str.contains("experts")]
     times_us = dict(zip(layer["scheme"], layer["time_us"], strict=True))
     whole = result.summary.set_index("scheme")["speedup"]
-    print(routing, times_us, file=sys.stderr)
     return {"load": loads.max() / loads.mean(), "prompt under t3": whole["t3"], **times_us}
 
 

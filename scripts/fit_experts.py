@@ -1,31 +1,36 @@
-"""Fit `experts.start_ns` and `experts.unit_gb_per_s` on the `fit` rows of experts.csv."""
+"""Fit the keys of `[experts]` on the `fit` rows of experts.csv and grouped-gemms.csv."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from archmodel import load_machine
-from archmodel.validation.serving.experts import exchange_point
-from archmodel.validation.suite import reference_table
+from archmodel.validation.serving.experts import exchange_point, grouped_gemm_point
+from archmodel.validation.suite import Point, reference_table
 
-KEYS = ("experts.start_ns", "experts.unit_gb_per_s")
-ROUNDS, STEP = 3, 0.03
+ROUNDS, STEP = 2, 0.05
 
-if __name__ == "__main__":
-    rows = reference_table("experts.csv").query("use == 'fit'")
+
+def fit(table: str, point_of: Callable[..., Point], *names: str) -> None:
+    """Least squares on the logarithms, from `h100`'s values and with the slopes found there."""
+    rows, keys = reference_table(table).query("use == 'fit'"), [f"experts.{n}" for n in names]
 
     def errors(logs: np.ndarray) -> np.ndarray:
-        keys = dict(zip(KEYS, np.exp(logs).tolist(), strict=True))
-        points = [exchange_point(row, keys) for row in rows.itertuples()]
+        overrides = dict(zip(keys, np.exp(logs).tolist(), strict=True))
+        points = [point_of(row, overrides) for row in rows.itertuples()]
         return np.log([point.ours / point.reference for point in points])
 
-    experts = load_machine("h100").experts
-    logs = np.log([experts.start_ns, experts.unit_gb_per_s])
+    logs = np.log([getattr(load_machine("h100").experts, name) for name in names])
     now = errors(logs)
-    slopes = np.transpose([(errors(logs - STEP * way) - now) / -STEP for way in np.eye(len(KEYS))])
+    slopes = np.transpose([(now - errors(logs - STEP * way)) / STEP for way in np.eye(len(keys))])
     for _ in range(ROUNDS):
         logs -= np.linalg.lstsq(slopes, now, rcond=None)[0]
         now = errors(logs)
-        print(
-            *(f"{key} = {value:.5g}," for key, value in zip(KEYS, np.exp(logs), strict=True)),
-            end="",
-        )
-        print(" errors", *(f"{error:+.1%}" for error in np.expm1(now)))
+    for key, value in zip(keys, np.exp(logs), strict=True):
+        print(f"{key} = {value:.3g}")
+    print("errors:", *(f"{error:+.1%}" for error in np.expm1(now)))
+
+
+if __name__ == "__main__":
+    fit("experts.csv", exchange_point, "start_ns", "unit_gb_per_s")
+    fit("grouped-gemms.csv", grouped_gemm_point, "epilogue_bytes_per_cycle")

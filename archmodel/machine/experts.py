@@ -19,6 +19,9 @@ class ExpertLibrary(Section):
     scales_in_software: bool = False
     """Whether a grouped GEMM in fp8 or fp4 applies its scales on the vector units, once for every
     128 numbers along K. If not, the matrix units apply them at no cost."""
+    epilogue_bytes_per_cycle: float | None = Field(None, ge=0.01)
+    """Rate at which such a kernel stores a tile, while its unit does no matrix work. If not set,
+    the next tile's work goes on meanwhile."""
     forwards: bool = True
     """Whether a token crosses the network once for each node, and is passed on within it. If
     not, it crosses once for each GPU."""

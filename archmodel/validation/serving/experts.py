@@ -43,7 +43,7 @@ def run(context: Context) -> Iterator[Finding]:
                 x_label="tokens of each GPU",
             )
     rows = _rows("grouped-gemms.csv", context)
-    points = [_grouped_gemm(row) for row in context.track(rows.itertuples(), "grouped GEMMs")]
+    points = [grouped_gemm_point(row) for row in context.track(rows.itertuples(), "grouped GEMMs")]
     yield Comparison("grouped GEMMs", "us", "DeepGEMM", points, limit, baseline="roofline")
 
 
@@ -89,9 +89,10 @@ def _line_rate_us(layout: Layout, machine: Machine, vector_bytes: int) -> float:
     return max(counts * vector_bytes / [machine.link.gb_per_s, machine.nodes.gb_per_s]) / 1000
 
 
-def _grouped_gemm(row: Any) -> Point:
+def grouped_gemm_point(row: Any, overrides: Mapping[str, Any] | None = None) -> Point:
     """The source reads the kernel's own time from a profiler, so it has no launch."""
-    machine = load_machine(row.machine, {"compute.launch_ns": 0, "host.call_ns": 0})
+    keys = {**(overrides or {}), "compute.launch_ns": 0, "host.call_ns": 0}
+    machine = load_machine(row.machine, keys)
     gemm = grouped_gemm([row.m] * row.groups, row.n, row.k, dtype="fp8", out_dtype="bf16")
     kernel = grouped_kernel(gemm, machine, placed(gemm))
     time_us = _time_us(build_plan("serial", Trace("grouped", (kernel,)), machine, NO_COLLECTIVE))

@@ -9,7 +9,7 @@ import numpy as np
 
 from archmodel.machine import Machine, usage
 from archmodel.trace.gemm import DTYPE_BITS, Gemm, Operands, bytes_of
-from archmodel.trace.model import ACCESS, NO_COLLECTIVE, STEP, VECTOR_STEP, Extent, Kernel
+from archmodel.trace.model import ACCESS, NO_COLLECTIVE, STEP, STORE, VECTOR_STEP, Extent, Kernel
 from archmodel.workloads.experts.layout import Layout
 from archmodel.workloads.gemm.kernel import library_kernels, retile
 from archmodel.workloads.tables import ceil_div
@@ -75,6 +75,12 @@ def with_block_scales(kernel: Kernel, machine: Machine) -> Kernel:
     steps = np.zeros(len(kernel.steps), VECTOR_STEP)
     steps[list(STEP.names or ())] = kernel.steps
     steps["vector_ops"] = steps["flops"] // (2 * NUMBERS_PER_SCALE)
+    if rate := machine.experts.epilogue_bytes_per_cycle:  # the same wavefronts store the tile
+        stores = kernel.accesses[kernel.accesses["op"] == STORE]
+        cycles = (
+            np.bincount(stores["step"], stores["rows"] * stores["row_bytes"], len(steps)) / rate
+        )
+        steps["vector_ops"] += (cycles * (machine.compute.vector_ops_per_cycle or 0)).astype(int)
     return replace(kernel, steps=steps)
 
 

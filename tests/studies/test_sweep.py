@@ -277,6 +277,8 @@ def cluster(tmp_path):
 
 def test_a_cluster_that_loses_a_worker_gives_the_table_of_one_core(cluster, tiny_config, tmp_path):
     (address, nodes), study = cluster, write_study(tmp_path / "client", tiny_config, points=8)
+    (study.parent / "mine.py").write_text("def close_after(view):\n    return 0\n")
+    study.write_text(study.read_text() + '[set]\ndram.page_policy = "mine.py"\n')
     expected = archmodel.sweep(study, jobs=1, store=tmp_path / "local").summary
     killed = []
 

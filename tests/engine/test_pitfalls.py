@@ -23,6 +23,9 @@ from archmodel.validation.dram import channel
 MIB, GIB = 1 << 20, 1 << 30
 # GiB, and GB/s at the pins, as the makers state them. The paper gives its machine no capacity.
 STATED = {
+    "b200": (180, 7672),
+    "gb200": (186, 7928),
+    "mi355x": (288, 8192),
     "t3-paper": (32, 1024),
     "v100": (16, 898),
     "a100": (80, 2039),
@@ -178,7 +181,7 @@ def test_no_statistic_is_always_zero(tiny_config):
     """That runs repeat, over processes, threads and the JIT, is in test_properties.py."""
     keys = {
         **{"dram.refresh": "all-bank", "tracker.sets": 1, "tracker.ways": 1, "cache.ways": 2},
-        **{"arbiter.threshold": 10, "link.header_bytes": 16},
+        **{"arbiter.threshold": 10, "link.header_bytes": 16, "cache.partitions": 2},
     }
     result = archmodel.replay(
         gemm="512x256x128",

@@ -116,9 +116,9 @@ def run_gemm(request: Request, scale: Any) -> pd.DataFrame:
         return result_of(Runner(jobs=1).run({"run": request}).runs, {}).summary
 
 
-def run_model(config: dict[str, Any], scale: int | str, **options: Any) -> pd.DataFrame:
+def run_model(model: dict[str, Any], scale: int | str, **options: Any) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "config.json")).write_text(json.dumps(config))
+        (path := Path(folder, "config.json")).write_text(json.dumps(model))
         result = archmodel.model(path, scale=scale, jobs=1, **options)
     return result.summary.assign(scale=result.provenance["scale"])
 

@@ -1,4 +1,4 @@
-"""Measure what docs/guide/fast-studies.md reports.
+"""Measure what docs/reference/scale.md reports.
 
 Name any of `errors`, `tuning`, `times` and `tune_everything`; all run by default. Times are CPU
 seconds, so they hold on a busy computer too.
@@ -165,7 +165,7 @@ def tuning() -> None:
         job = {"config": request.machine, "collective": request.collective}
         tuned = archmodel.replay(request.trace, **job, schemes=request.variant, tune=True)
         times_us = []
-        for values in product(*(knob[1:] for knob in knobs_of([request]))):
+        for values in product(*knobs_of([request])):
             variant = request.variant
             for key, value in sum(values, ()):
                 variant = variant.with_key(key, value)

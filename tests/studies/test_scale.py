@@ -88,10 +88,10 @@ def test_a_run_that_cannot_be_thinned_says_so_and_is_exact(options):
 
 
 def test_auto_thins_a_long_run_and_leaves_a_short_or_a_sensitive_one_whole():
-    assert archmodel.replay(gemm="2048x2048x1024", scale="auto").provenance["scale"] == 8
+    assert archmodel.replay(gemm="4096x4096x1024", scale="auto").provenance["scale"] == 8
     with pytest.warns(ArchmodelWarning, match="too short"):
         assert archmodel.replay(gemm="512x512x512", scale="auto").provenance["scale"] == 1
-    waiting = {"gemm": "2048x2048x1024", "overrides": {"compute.loads_in_flight": 32}}
+    waiting = {"gemm": "4096x4096x1024", "overrides": {"compute.loads_in_flight": 32}}
     with pytest.warns(ArchmodelWarning, match="turns on the memory's latency"):
         result = archmodel.replay(**waiting, scale="auto")
     assert result.summary.equals(archmodel.replay(**waiting).summary)

@@ -20,10 +20,11 @@ SCALES = (1, 2, 4, 8, 16, 32, 64)
 
 # An access that shrinks below a burst still costs a whole one. So much more work is borne.
 MOST_EXCESS = 0.25
-# What `auto` keeps to; docs/guide/fast-studies.md has the evidence.
+# What `auto` keeps to; docs/reference/scale.md has the evidence.
 FEWEST_CHANNELS = {16: 8, 8: 4, 4: 4, 2: 4}  # that each scale must leave
 SAFE_EXCESS = 0.02
 FEWEST_BURSTS = 4e6  # a shorter run is quick, and turns on single events
+FEW_CHANNELS, FEWEST_BURSTS_ON_FEW = 64, 16e6  # there, contention takes longer to even out
 PROBE_LATENCY_NS, PROBE_BATCH_LINES, SAFE_SLOWDOWN = 200, 2, 0.04
 
 
@@ -77,7 +78,8 @@ def model_of(plan: Plan, scale: Scale) -> ScaleModel:
     if scale == 1:
         return ScaleModel(plan, plan, 1)
     is_auto, bursts = scale == AUTO, _bursts(plan)
-    if is_auto and bursts < FEWEST_BURSTS:
+    has_few = plan.machine.dram.channels < FEW_CHANNELS
+    if is_auto and bursts < (FEWEST_BURSTS_ON_FEW if has_few else FEWEST_BURSTS):
         return ScaleModel(plan, plan, 1, "it is too short to be estimated safely")
     refusal = "too few DRAM channels would be left"
     for each in safe_scales(plan.machine) if scale == AUTO else [scale]:

@@ -18,6 +18,7 @@ from archmodel.plan.tables import LOCAL, NONE, Op, UnitKind
 
 Numbers = NDArray[np.int64]
 Rows = NDArray[np.void]
+_BATCH_ROWS = 1 << 14
 _PACKET_COSTS = ("header_bytes", "request_bytes")
 
 
@@ -95,28 +96,34 @@ def _accesses(whole: Rows, scale: int, line_bytes: int) -> Rows:
     """A block with both whole groups of S rows and some left over becomes two accesses."""
     is_block = (whole["rows"] > 1) & (whole["row_stride"] > whole["row_bytes"])
     is_split = is_block & (whole["rows"] > scale) & (whole["rows"] % scale > 0)
-    column = np.zeros(len(whole), np.int64)
-    column[is_block] = _columns(whole[is_block])
     counts = 1 + is_split
-    thin, column, is_block = whole.repeat(counts), column.repeat(counts), is_block.repeat(counts)
+    column = _columns(whole, is_block).repeat(counts)
+    thin, is_block = whole.repeat(counts), is_block.repeat(counts)
     keeps_rows = is_block & (thin["rows"] >= scale)
     keeps_rows[np.cumsum(counts)[is_split] - 1] = False
-    packed = is_block & ~keeps_rows
-    thin[keeps_rows] = _kept_rows(thin[keeps_rows], column[keeps_rows], scale, line_bytes)
-    thin[packed] = _packed_rest(thin[packed], column[packed], scale, line_bytes)
-    is_run = ~is_block & (thin["op"] != Op.FLUSH)
-    thin[is_run] = _shortened(thin[is_run], scale, line_bytes)
+    for own in _in_batches(keeps_rows):
+        thin[own] = _kept_rows(thin[own], column[own], scale, line_bytes)
+    for own in _in_batches(is_block & ~keeps_rows):
+        thin[own] = _packed_rest(thin[own], column[own], scale, line_bytes)
+    for own in _in_batches(~is_block & (thin["op"] != Op.FLUSH)):
+        thin[own] = _shortened(thin[own], scale, line_bytes)
     return thin
 
 
-def _columns(blocks: Rows) -> Numbers:
+def _in_batches(chosen: NDArray[np.bool_]) -> list[NDArray[np.intp]]:
+    """So that a large plan is not copied whole once more."""
+    rows = np.flatnonzero(chosen)
+    return [rows[first : first + _BATCH_ROWS] for first in range(0, len(rows), _BATCH_ROWS)]
+
+
+def _columns(accesses: Rows, is_block: NDArray[np.bool_]) -> Numbers:
     """How far into its matrix's rows each block begins. Blocks that interleave share a matrix."""
-    column = np.zeros(len(blocks), np.int64)
-    for pitch in np.unique(blocks["row_stride"]):
-        own = np.flatnonzero(blocks["row_stride"] == pitch)
-        own = own[np.argsort(blocks["address"][own], kind="stable")]
-        firsts = blocks["address"][own]
-        ends = firsts + (blocks["rows"][own] - 1) * pitch + blocks["row_bytes"][own]
+    column = np.zeros(len(accesses), np.int64)
+    for pitch in np.unique(accesses["row_stride"][is_block]):
+        own = np.flatnonzero(is_block & (accesses["row_stride"] == pitch))
+        own = own[np.argsort(accesses["address"][own], kind="stable")]
+        firsts = accesses["address"][own]
+        ends = firsts + (accesses["rows"][own] - 1) * pitch + accesses["row_bytes"][own]
         begins_matrix = np.append(True, firsts[1:] >= np.maximum.accumulate(ends)[:-1])
         column[own] = (firsts - np.maximum.accumulate(firsts * begins_matrix)) % pitch
     return column

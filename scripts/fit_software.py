@@ -1,4 +1,4 @@
-"""Fit the costs of software, and the rate of a unit of `t3-paper`. Fail if a preset differs.
+"""Fit the cost of a signal, and the rate of a unit of `t3-paper`. Fail if a preset differs.
 
 python scripts/fit_software.py
 """
@@ -7,7 +7,6 @@ import warnings
 
 import click
 import numpy as np
-from scipy.interpolate import RegularGridInterpolator
 
 import archmodel
 from archmodel.studies.calibrate.fitting import value_of
@@ -16,30 +15,21 @@ from archmodel.validation.paper.sublayers import slowdowns_alone
 from archmodel.validation.suite import reference_table
 
 SCALE = 4  # of the model on which the candidates run
-SIGNALS_NS, BARRIERS_NS, STEP_NS = (4000, 12000, 20000), (0, 20000), 1000
+SIGNALS_NS, STEP_NS = (4000, 12000, 20000), 1000
 UNIT_RATES, RATE_STEP = (14, 17, 20), 0.5
-UNIT_RATE = "collective.simple.unit_gb_per_s"
+SIGNAL, UNIT_RATE = "host.signal_ns", "collective.simple.unit_gb_per_s"
 
 
-def software() -> dict[str, float]:
-    """Speed-ups are smooth in both costs, so a few runs of each row are interpolated."""
+def signal() -> dict[str, float]:
+    """Speed-ups are smooth in the cost, so a few runs of each row are interpolated."""
     rows = measured_rows().query("use == 'fit' and scheme in ('fused', 'async-tp')")
-    measured = (rows["serial_us"] / rows["together_us"]).to_numpy()
-
-    def slowdowns(signal_ns: int, barrier_ns: int) -> list[float]:
-        costs = {"host.signal_ns": signal_ns, "host.barrier_ns": barrier_ns}
-        return [1 / simulate(row, costs, scale=SCALE)["speedup"] for row in rows.itertuples()]
-
-    runs = [[slowdowns(signal, barrier) for barrier in BARRIERS_NS] for signal in SIGNALS_NS]
-    between = RegularGridInterpolator((SIGNALS_NS, BARRIERS_NS), runs)
-    candidates = [
-        (signal, barrier)
-        for signal in range(SIGNALS_NS[0], SIGNALS_NS[-1] + 1, STEP_NS)
-        for barrier in range(BARRIERS_NS[0], BARRIERS_NS[-1] + 1, STEP_NS)
-    ]
-    squares = (np.log(between(candidates) * measured) ** 2).sum(axis=1)
-    signal_ns, barrier_ns = candidates[squares.argmin()]
-    return {"host.signal_ns": signal_ns, "host.barrier_ns": barrier_ns}
+    candidates_ns = np.arange(SIGNALS_NS[0], SIGNALS_NS[-1] + 1, STEP_NS)
+    squares = np.zeros(len(candidates_ns))
+    for row in rows.itertuples():
+        runs = (simulate(row, {SIGNAL: cost_ns}, scale=SCALE) for cost_ns in SIGNALS_NS)
+        shares = np.interp(candidates_ns, SIGNALS_NS, [1 / run["speedup"] for run in runs])
+        squares += np.log(shares * row.serial_us / row.together_us) ** 2
+    return {SIGNAL: candidates_ns[squares.argmin()]}
 
 
 def paper_unit() -> dict[str, float]:
@@ -55,7 +45,7 @@ def paper_unit() -> dict[str, float]:
 def main() -> None:
     warnings.simplefilter("ignore")
     differs = False
-    for preset, fit in (("t3-paper", paper_unit), ("h100", software)):
+    for preset, fit in (("t3-paper", paper_unit), ("h100", signal)):
         for key, value in fit().items():
             own = value_of(archmodel.load_machine(preset), key)
             click.echo(f"{preset}: {key} is {own:g}, and the fit gives {value:g}")

@@ -18,7 +18,9 @@ def write(tmp_path):
 
 
 def test_the_default_preset_states_the_schemas_defaults():
-    assert load_machine() == Machine()
+    """But for the costs: a config with no base has never paid them."""
+    free = {"compute.launch_ns": 0, "collective.simple.unit_gb_per_s": "none"}
+    assert load_machine(overrides=free | {"costs.collectives": "assumed"}) == Machine()
 
 
 @pytest.mark.parametrize("name", preset_names())

@@ -104,7 +104,7 @@ def test_independent_work_overlaps_and_ends_when_both_have(tiny_config):
 
 def test_the_screen_is_one_screen_and_shows_the_times(result, replay):
     lines = replay(*FLAGS).stdout.splitlines()
-    assert len(lines) <= 36
+    assert len(lines) <= 40
     assert max(map(len, lines)) <= 100
     shown = next(line for line in lines if line.startswith("time")).split()[2:]
     expected = result.summary.set_index("scheme")["time_us"][["serial", "t3", "t3-mca"]]

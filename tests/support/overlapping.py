@@ -25,11 +25,12 @@ def plan_of(
     keys=None,
     config=TINY,
     tile=(32, 64, 32),
+    order=None,
     **options,
 ):
     keys = (ADDING_SWITCH if scheme == "in-switch" else {}) | (keys or {})
     machine = load_machine(config, keys)
-    trace = gemm_trace(*shape, gpus=gpus, tile=tile, machine=machine)
+    trace = gemm_trace(*shape, gpus=gpus, tile=tile, order=order, machine=machine)
     return build_plan(scheme, trace, machine, collective, **options)
 
 

@@ -40,7 +40,8 @@ def result(machine, plots):
 
 
 def test_every_published_figure_stands_beside_one_of_ours(result):
-    assert result.points["reference"].tolist() == reference_table("paper.csv")["value"].tolist()
+    theirs = result.points.query("comparison != 't3-mca against t3'")
+    assert theirs["reference"].tolist() == reference_table("paper.csv")["value"].tolist()
     assert result.points["ours"].notna().all()
 
 

@@ -171,9 +171,8 @@ def _copies(context: Context) -> Comparison:
     size_bytes = QUICK_COPY_BYTES if context.quick else COPY_BYTES
     points = []
     for row in context.track(reference_table("copies.csv").itertuples(), "links: copies"):
-        machine = load_machine(
-            row.machine, {"collective.cached": False, "collective.in_place": True}
-        )
+        bare = {"collective.cached": False, "collective.in_place": True, "host.signal_ns": 0}
+        machine = load_machine(row.machine, bare)  # the benchmarks signal nothing
         plan = plan_alone(machine, Case(ALL_GATHER, 2, 2 * size_bytes, engine="copy"))
         time_us = run_plans({row.machine: plan})[row.machine].outcome.time_us
         ours, line_rate = size_bytes / time_us / 1e3, machine.link.gb_per_s

@@ -1,7 +1,6 @@
 """Kinds of fault that users have reported against other memory and GPU simulators."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -170,11 +169,14 @@ def test_more_than_four_gib_of_traffic_is_counted_exactly():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak in Linux's unit")
 def test_llama_70bs_fc2_runs_in_under_one_gib():
     arguments = ["replay", "--gemm", "8192x8192x3584", "--gpus", "8", "--scheme", "serial"]
-    child = subprocess.Popen([sys.executable, "-m", "archmodel", *arguments])
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = status
-    assert status == 0
-    assert usage.ru_maxrss * 1024 < GIB
+    # A child's peak starts from its parent's, so a small process stands between it and pytest.
+    between = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", between, sys.executable, "-m", "archmodel", *arguments]
+    peak_kib = subprocess.run(command, check=True, capture_output=True).stdout.split()[-1]
+    assert int(peak_kib) * 1024 < GIB
 
 
 def test_no_statistic_is_always_zero(tiny_config):

@@ -91,7 +91,9 @@ def test_the_threshold_beats_round_robin_where_memory_is_contended():
 def test_communication_goes_on_under_the_harshest_threshold():
     def sent_during_the_gemm(starvation_ns):
         keys = {"dram.channels": 1, "arbiter.threshold": 1, "arbiter.starvation_ns": starvation_ns}
-        plan = plan_of("t3-mca", (512, 512, 512), 4, RS, keys | {"dma.block": "8KiB"}, order="row-major")
+        plan = plan_of(
+            "t3-mca", (512, 512, 512), 4, RS, keys | {"dma.block": "8KiB"}, order="row-major"
+        )
         outcome = engine.run(plan)
         during = outcome.gpus[0].samples["time_us"] < span_us(plan, outcome, "gemm")[1]
         return outcome.gpus[0].sampled_dram_bytes[during, plan.sources.index(RS)].sum()

@@ -104,7 +104,7 @@ def test_the_command_prints_plots_and_exits_1_out_of_tolerance(cli, made_up_suit
     ("arguments", "cause"),
     [
         (["drma"], "did you mean dram?"),
-        (["dram", "--plot", "a.doc"], "must end in .png"),
+        (["dram", "--plot", "a.doc"], "must end in .pdf, .svg, .png"),
         (["dram", "--plot", "missing/a.png"], "missing"),
     ],
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from archmodel.machine import Machine, load_machine, preset_names
+from archmodel.machine import Machine, load_machine
 from archmodel.schemes import build_plan
 from archmodel.studies.simulate import run_plans
 from archmodel.trace.model import NO_COLLECTIVE, Trace
@@ -22,7 +22,6 @@ ITEM_BYTES = 2
 
 def run(context: Context) -> Iterator[Finding]:
     rows = reference_table("attention.csv")
-    rows = rows[rows["machine"].isin(preset_names())]
     for phase, own in rows.groupby("phase", sort=False):
         own = own[own["time_us"] < QUICK_US] if context.quick else own
         yield Comparison(

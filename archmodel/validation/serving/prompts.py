@@ -9,7 +9,8 @@ from archmodel.workloads.transformer.dimensions import Transformer
 from archmodel.workloads.transformer.huggingface import transformer_of
 
 ERROR_LIMITS = {"compute": 0.15, "communication": 0.20}
-LOCKED_CLOCK_MHZ = 1230  # of the measured GPUs; fitted on the `fit` row
+LOCKED_CLOCK_MHZ = 1290  # of the measured GPUs; fitted on the `fit` row
+SCALE, SCALED_FROM_TOKENS = 4, 4096  # long prompts are estimated, to save minutes
 _SHAPE = {
     "model_type": "llama",
     "dtype": "bfloat16",
@@ -31,13 +32,18 @@ def run(context: Context) -> Iterator[Finding]:
     points: dict[str, list[Point]] = {part: [] for part in ERROR_LIMITS}
     for row in context.track(rows.itertuples(), "prompts"):
         measured = {"compute": row.compute_us, "communication": row.serial_us - row.compute_us}
+        case = f"{row.tokens} tokens" + f", a 1/{SCALE} scale model" * (_scale(row) > 1)
         place = {"x": row.tokens, "series": f"{row.model}, {row.gpus} GPUs"}
         for part, ours_us in times_us(row).items():
-            point = Point(f"{row.tokens} tokens", measured[part], ours_us, **place)
+            point = Point(case, measured[part], ours_us, **place)
             points[part].append(point._replace(fitted=row.use == "fit"))
     for part in ERROR_LIMITS:
         name, limit = f"a prompt's {part}", None if context.quick else ERROR_LIMITS[part]
         yield Comparison(name, "us", "TokenWeave", points[part], limit, x_label="tokens")
+
+
+def _scale(row: Any) -> int:
+    return SCALE if row.tokens >= SCALED_FROM_TOKENS else 1
 
 
 def transformer(name: str) -> Transformer:
@@ -46,8 +52,10 @@ def transformer(name: str) -> Transformer:
 
 def times_us(row: Any, clock_mhz: float = LOCKED_CLOCK_MHZ) -> dict[str, float]:
     """Of one sequence."""
-    overrides = {"compute.clock_mhz": clock_mhz, "compute.sustained_clock_mhz": clock_mhz}
+    overrides: dict[str, Any] = {"collective.library": "multimem"}
+    overrides |= {"compute.clock_mhz": clock_mhz, "compute.sustained_clock_mhz": clock_mhz}
     sizes = {"gpus": row.gpus, "tokens": row.tokens, "sequence": row.tokens, "workloads": "prompt"}
+    sizes["scale"] = _scale(row)
     summary = model(
         transformer(row.model), **sizes, schemes="serial", config="h100", overrides=overrides
     ).summary

@@ -74,7 +74,11 @@ RUNS = {
     ),
     "experts": (
         partial(EXPERTS, tokens=16, workloads="prompt", schemes="serial"),
-        {"nodes.gpus_per_node": 2, "compute.vector_ops_per_cycle": 64},
+        {
+            "nodes.gpus_per_node": 2,
+            "compute.vector_ops_per_cycle": 64,
+            "experts.scales_in_software": True,
+        },
     ),
     "decode": (partial(TRANSFORMER, batch=2, context=64, workloads="decode"), {}),
 }

@@ -25,7 +25,8 @@ GEMM_SOURCES = dict.fromkeys(("a100", "h100", "b200"), "NVIDIA") | {
 JUDGED_GEMMS = ("a100", "h100")
 JUDGED_READS = ("v100", "a100", "h200")
 HOST_OVERHEAD_US = {"mi210": 30}  # as its source states; the others are timed on the device
-QUICK_FLOPS = 1e10  # the quick subset has the GEMMs below this
+QUICK_FLOPS = 1e10  # the quick subset has the mixed GEMMs below this
+QUICK_LIMIT = 0.10  # they are few, and the smallest
 STREAMS = {"read": (1, 0), "triad": (2, 1)}  # arrays read and written
 STREAM_BYTES, QUICK_STREAM_BYTES = 256 << 20, 64 << 20  # of one array
 STREAM_ELEMENT_BYTES = 8
@@ -65,11 +66,12 @@ def _gemms(name: str, context: Context) -> Iterator[Comparison]:
     rows["flops"] = 2.0 * rows["m"] * rows["n"] * rows["k"]
     rows["roofline_us"] = _roofline_us(rows, machine)
     if context.quick:
-        rows = rows[rows["flops"] < QUICK_FLOPS]
+        rows = rows[(rows["flops"] < QUICK_FLOPS) & (rows["kind"] == MIXED)]
     rows = rows.assign(ours_us=gemm_times_us(library_traces(rows, machine), machine, context))
     for kind, own in rows.groupby("kind", sort=False):
         label = f"{name} GEMMs" if kind == MIXED else f"{name} {kind} GEMMs"
         limit = KIND_LIMITS[kind] if name in JUDGED_GEMMS else None
+        limit = QUICK_LIMIT if context.quick else limit
         if kind == WARM_KIND:
             yield _comparison(f"{label}, cold", own, None)
             twice = [replace(t, kernels=2 * t.kernels) for t in library_traces(own, machine)]

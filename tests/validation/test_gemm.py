@@ -36,7 +36,4 @@ def test_a_fitted_shape_is_shown_and_not_judged(judged):
 
 def test_a_machine_with_wrong_clocks_fails(judged):
     _, failures = judged({"compute.sustained_clock_mhz": 700, "dram.clock_mhz": 600})
-    assert [failure.split(": ")[1] for failure in failures] == [
-        *(f"a100 {kind}GEMMs" for kind in ("", "decode ", "short-k ")),
-        "streaming reads",
-    ]
+    assert [failure.split(": ")[1] for failure in failures] == ["a100 GEMMs", "streaming reads"]

@@ -27,7 +27,7 @@ class Chunked(Section):
 class CuSplit(Section):
     units: int | None = Field(None, ge=1)
     """Compute units reserved for the collective; if not set, a fifth of them, but no more than
-    `collective.channels`, or under `multimem` the fewest that fill the switch."""
+    `collective.channels`, or under `multimem` twice the fewest that fill the switch."""
     chunks: int | None = Field(None, ge=1, le=1024)
     """Pieces in which the collective follows the GEMM; if not set, one for each wave, or fewer
     where such small messages are slow."""

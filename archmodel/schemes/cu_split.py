@@ -39,7 +39,8 @@ def scheme(job: Job) -> Waits:
 
 
 def reserved_units(job: Job) -> int:
-    """A fifth of the units. A multimem kernel copies nothing, so it gets the fewest that do."""
+    """A fifth of the units. A multimem kernel copies nothing, so it gets twice the fewest that
+    would do alone: beside a GEMM its loads take longer."""
     settings = job.machine.collective
     units = min(ceil_div(job.machine.compute.units, 5), for_gpus(settings.channels, job.gpus))
     if settings.library != MULTIMEM or isinstance(job.collective, Program):
@@ -47,7 +48,8 @@ def reserved_units(job: Job) -> int:
     share = min(PILOT_BYTES / job.extent.size_bytes, 1)
     enough_us = (1 + CLEAR_GAIN) * collective_us(job, share, units)
     fewer = (2**power for power in range(1, units.bit_length()))
-    return next((n for n in fewer if collective_us(job, share, n) <= enough_us), units)
+    alone = next((n for n in fewer if collective_us(job, share, n) <= enough_us), units)
+    return min(2 * alone, units)
 
 
 def piece_count(job: Job, reserved: int) -> int:

@@ -37,8 +37,8 @@ def run(context: Context) -> Iterator[Finding]:
         for part, ours_us in times_us(row).items():
             point = Point(case, measured[part], ours_us, **place)
             points[part].append(point._replace(fitted=row.use == "fit"))
-    for part in ERROR_LIMITS:
-        name, limit = f"a prompt's {part}", None if context.quick else ERROR_LIMITS[part]
+    for part, limit in ERROR_LIMITS.items():
+        name = f"a prompt's {part}"
         yield Comparison(name, "us", "TokenWeave", points[part], limit, x_label="tokens")
 
 

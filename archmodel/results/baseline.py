@@ -137,12 +137,23 @@ def _metrics(result: Result) -> Iterator[tuple[str, Any]]:
             yield from ((f"{scheme}.tracker.{name}", count) for name, count in counts.items())
 
 
+def added_schemes(old: Baseline, new: Baseline) -> list[str]:
+    """Those that `all` has come to cover since `old` was recorded."""
+    before, after = ([text.lower() for text in side.options.schemes] for side in (old, new))
+    if not ("all" in before and "all" in after):
+        return []
+    return [label for label in new.labels if label not in old.labels and label.lower() not in after]
+
+
 def compare(old: Baseline, new: Baseline, *, allow_better: bool = False) -> Iterator[Difference]:
     """Within `new`'s tolerances. What either side lacks is NaN, which never passes."""
     # A scheme's label may hold dots, and may begin with another's.
     labels = sorted({*old.labels, *new.labels}, key=len, reverse=True)
+    added = added_schemes(old, new)
     for name in old.metrics | new.metrics:
         scheme = next((s for s in labels if name.startswith(f"{s}.")), name.partition(".")[0])
+        if scheme in added:
+            continue
         metric = name[len(scheme) + 1 :]
         kind = _kind(metric)
         if kind == "energy" and old.version == 1 and name not in old.metrics:

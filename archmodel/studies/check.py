@@ -75,6 +75,8 @@ def check(
                 raise InputError(f"{path}: {change}; {_ACROSS_SCALES}")
             old = None
         scales |= {f"{path}: {name}": scale for name, scale in new.scales.items()}
+        if old and not update and (added := baseline.added_schemes(old, new)):
+            warn(f"{path}: {', '.join(added)} is new under `all`, and unchecked until --update")
         differences = list(baseline.compare(old or new, new, allow_better=allow_better))
         differing = sum(not difference.ok for difference in differences)
         better = sum(difference.better for difference in differences)

@@ -200,3 +200,15 @@ def test_what_makes_no_sense_is_refused(cli, base, arguments, message):
     run = cli("check", base, *arguments.split())
     assert run.exit_code == 2
     assert message in run.stderr
+
+
+@pytest.mark.parametrize(("schemes", "status"), [("all", 0), ("all,mc2", 1), ("serial,mc2", 1)])
+def test_a_scheme_that_all_has_gained_is_named_and_does_not_fail(cli, base, schemes, status):
+    cli("check", base, "--scheme", schemes, "--update")
+    document = json.loads(base.read_text())
+    document["schemes"].remove("mc2")
+    document["metrics"] = {k: v for k, v in document["metrics"].items() if k[:4] != "mc2."}
+    base.write_text(json.dumps(document))
+    run = cli("check", base)
+    assert run.exit_code == status
+    assert ("mc2 is new under `all`" in run.stderr) == (status == 0)

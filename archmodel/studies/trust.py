@@ -14,6 +14,7 @@ from archmodel.results.tables import Run
 # On the machines that they were fitted on, large collectives and long GEMMs stay above this share
 # of the links' rate and of the clock.
 LEAST_SHARE = 0.7
+LARGE_BYTES = 1 << 20  # a collective that sends less fills the links of no machine
 
 
 def warn_if_inherited_costs_limit(runs: Iterable[Run]) -> None:
@@ -36,6 +37,16 @@ def _slow_clock(machine: Machine) -> tuple[str, str] | None:
     )
 
 
+def _start_up_us(machine: Machine, gpus: int) -> float:
+    """What a ring may take whatever its size, and however fast its links are."""
+    library, hops = machine.collective, 2 * gpus
+    software_ns = max(
+        costs.start_ns + hops * costs.step_ns
+        for costs in (library.ll, library.ll128, library.simple)
+    )
+    return (software_ns + hops * machine.link.latency_ns) / 1000
+
+
 def _idle_links(run: Run) -> tuple[str, str] | None:
     """Judged on the library's own kernels, where they have the GPU to themselves."""
     machine, plan, origin = run.machine, run.plan, run.machine.costs.collectives
@@ -50,12 +61,11 @@ def _idle_links(run: Run) -> tuple[str, str] | None:
             blocks & (tasks["stage"] == stage) for stage in np.unique(tasks["stage"][blocks])
         )
     )
-    # What a ring's hops take in latency alone is the link's doing.
-    hops_us = (
-        2 * plan.gpus * machine.link.latency_ns / 1000 * len(np.unique(tasks["stage"][blocks]))
-    )
+    collectives = len(np.unique(tasks["stage"][blocks]))
+    if run.outcome.gpus[0].links["payload_bytes"].sum() < collectives * LARGE_BYTES:
+        return None
     wire_us = bounds_of(*run[:3])["link_us"]
-    if wire_us + hops_us >= LEAST_SHARE * busy_us:
+    if wire_us + collectives * _start_up_us(machine, plan.gpus) >= LEAST_SHARE * busy_us:
         return None
     return "links", (
         f"the collective fills only {wire_us / busy_us:.0%} of the links' "

@@ -39,3 +39,10 @@ def test_a_warning_says_when_an_inherited_fit_hides_faster_links():
         archmodel.replay(**run, overrides={"link.gb_per_s": 3600})
     with warnings.catch_warnings(action="error"):
         archmodel.replay(**run, overrides={"link.gb_per_s": 200})
+
+
+@pytest.mark.parametrize("gemm", ["64x256x64", "1024x1024x64"])
+def test_a_collective_that_its_start_up_limits_gets_no_warning(gemm):
+    faster = {"config": "h100", "overrides": {"link.gb_per_s": 900}}
+    with warnings.catch_warnings(action="error"):
+        archmodel.replay(gemm=gemm, gpus=8, schemes="serial", **faster)

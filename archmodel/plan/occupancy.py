@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from archmodel.errors import InputError
+from archmodel.errors import InputError, warn
 from archmodel.machine.chip import Compute
 from archmodel.trace.gemm import Gemm, shape_text
 from archmodel.units import format_size
@@ -24,6 +24,12 @@ def occupancy(gemm: Gemm | None, compute: Compute) -> Occupancy:
     if not fit and not gemm.adapts:
         raise InputError(_why_none_fits(gemm, compute, stages))
     return Occupancy(stages, gemm.resident or max(fit, 1))
+
+
+def warn_if_none_fits(gemm: Gemm | None, compute: Compute, stages: int) -> None:
+    """A library's or a stored kernel is not refused, as nobody asked for its tile."""
+    if gemm and not workgroups_that_fit(gemm, compute, stages):
+        warn(f"{_why_none_fits(gemm, compute, stages)}. It is simulated as if it did fit")
 
 
 def stages_that_fit(gemm: Gemm, compute: Compute, most: int) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from archmodel.plan import tables
 from archmodel.plan.builder import GpuBuilder
-from archmodel.plan.occupancy import occupancy
+from archmodel.plan.occupancy import occupancy, warn_if_none_fits
 from archmodel.plan.rows import TaskRows
 from archmodel.plan.schedules import Schedule
 from archmodel.plan.software import launched
@@ -51,6 +51,7 @@ def workgroups_of(
     """The kernel as it is: cached, local, and on all compute units unless `pool` is given."""
     plan, compute = gpu.plan, gpu.plan.machine.compute
     stages, resident = occupancy(kernel.gemm, compute)
+    warn_if_none_fits(kernel.gemm, compute, stages)
     task = Task(
         plan.pool(UnitKind.COMPUTE) if pool is None else pool,
         plan.source(source),

@@ -72,3 +72,9 @@ def test_a_list_takes_them_for_each_row_and_a_finished_trace_refuses_them(tmp_pa
     assert made.gemms[["dtype", "stages"]].to_numpy().tolist() == [["fp32", 4], ["fp8", 4]]
     with pytest.raises(archmodel.InputError, match="--reads-c does not apply to this trace"):
         archmodel.replay(tmp_path / "t.h5", reads_c=True)
+
+
+def test_a_library_tile_that_cannot_fit_is_run_with_a_warning(cli, tiny_config):
+    run = ("replay", "--gemm", "128x128x64", "--config", tiny_config, "--set")
+    assert "as if it did fit" in cli(*run, "compute.accumulator_memory=1KiB").stderr
+    assert not cli(*run, "compute.accumulator_memory=1MiB").stderr

@@ -77,6 +77,10 @@ def open_trace(
     return trace
 
 
+def is_gemm_list(path: PathLike) -> bool:
+    return _recognise(path) == "gemms"
+
+
 def save_trace(trace: Trace | RequestTrace, path: PathLike) -> None:
     if isinstance(trace, RequestTrace):
         request_hdf5.write_requests(trace, path)

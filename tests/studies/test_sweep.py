@@ -348,3 +348,12 @@ def test_the_screen_and_the_figure_show_what_varies(cli, tiny_config):
     assert list(times_us) == list(result.summary["time_us"][[1, 2, 0]])
     assert cli("report", "s.h5").exit_code == 0
     assert Path("s.html").read_text().count("<figure") == 1
+
+
+def test_a_list_of_gemms_with_their_collectives_can_be_swept(sweep, tmp_path, tiny_config):
+    chain = tmp_path / "chain.csv"
+    chain.write_text("m,n,k,collective\n256,128,64,reduce-scatter\n256,128,128,all-gather\n")
+    with pytest.warns(ArchmodelWarning, match="needs at least two GPUs"):
+        table = sweep({"gpus": [1, 2]}, trace=chain, schemes=["serial"]).summary
+    alone = archmodel.replay(chain, gpus=2, config=tiny_config, schemes="serial").summary
+    assert table["time_us"][1] == alone["time_us"][0]

@@ -15,9 +15,10 @@ from archmodel.machine.keys import with_policy_files
 from archmodel.machine.loading import DEFAULT_PRESET, config_path
 from archmodel.schemes import SERIAL, Variant, select_schemes
 from archmodel.schemes.variants import take_options
-from archmodel.studies.inputs import find_trace, open_trace
+from archmodel.studies.inputs import find_trace, is_gemm_list, open_trace
 from archmodel.studies.keys import digest_of, policy_files, variant_key
 from archmodel.studies.sweep.study import OPTIONS, Study
+from archmodel.trace.gemm_list import read_gemm_list
 from archmodel.trace.model import COLLECTIVES, Trace, collective_named
 from archmodel.trace.options import KERNEL_OPTIONS
 from archmodel.units import parse_shape
@@ -151,13 +152,11 @@ class Points:
                 )
             return None
         path = find_trace(located)
+        if is_gemm_list(path):  # its GEMMs are tiled for each point's machine and GPUs
+            read_gemm_list(path)  # refuses a damaged one
+            return self._attach(path)
         trace = open_trace(path, Machine())
-        # Requests are streamed from their file, and a list's GEMMs are tiled for each machine.
-        if (
-            kind == "trace"
-            and isinstance(trace, Trace)
-            and trace.notes.get("format") != "gemm list"
-        ):
+        if kind == "trace" and isinstance(trace, Trace):  # requests are streamed from their file
             return self._attach(path, trace)
         return self._attach(path)
 

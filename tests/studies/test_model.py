@@ -151,3 +151,11 @@ def test_bad_input_gets_one_line(model_cli, arguments, cause):
     done = model_cli(arguments)
     assert (done.exit_code, done.stderr.count("\n")) == (2, 1)
     assert cause in done.stderr
+
+
+def test_a_step_s_energy_is_that_of_its_bytes(tiny_machine):
+    result = archmodel.model(SMALL, GPUS, workloads="prompt", schemes="t3", config=tiny_machine)
+    energy_uj = result.energy.set_index(["scheme", "gpu", "component"])["energy_uj"]
+    read_bits = 8 * result.summary["dram_read_bytes"][0]
+    expected_uj = read_bits * tiny_machine.energy.dram_read_pj_per_bit / 1e6
+    assert energy_uj["t3", 0, "dram_read"] == pytest.approx(expected_uj)

@@ -70,9 +70,9 @@ def model(
 ) -> Result:
     """A training step, a prompt or a decode step of a transformer on `gpus` GPUs, by scheme.
 
-    Tables: `summary`, `shares` (of the time, by kind of kernel), `kernels`, and `chains` (what
-    was simulated, and how often it counts). If `tokens` or `batch` is a list, or a range like
-    "128..4096", `payoff` says from where each scheme pays, and `plot` names a file to draw it in.
+    Tables: `summary`, `shares` (of the time, by kind of kernel), `kernels`, `energy`, and `chains`
+    (what was simulated, and how often it counts). If `tokens` or `batch` is a list, or a range
+    like "128..4096", `payoff` says from where each scheme pays, and `plot` names a file for it.
     With `expert_parallel`, `experts` has each expert's load and `routing` each token's experts.
     """
     variants, overrides = take_options(select_schemes(schemes), overrides)

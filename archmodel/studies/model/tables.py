@@ -1,12 +1,13 @@
 """The tables of `model`, from the runs of its chains."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, cycle, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from archmodel.results.energy import energy_uj
 from archmodel.results.tables import REFERENCE_SCHEME as SERIAL
 from archmodel.results.tables import TRAFFIC_COLUMNS, Run, audit_row
 from archmodel.studies.model.steps import Step
@@ -41,6 +42,7 @@ def model_tables(
         "shares": _shares(launches),
         "kernels": _kernels(launches),
         "chains": _chains(launches),
+        "energy": _energy(chains, runs),
     }
     if audited := {id(run): (job, run) for job, run in reversed([*runs.items()]) if run.audited}:
         tables["audit"] = pd.DataFrame(
@@ -149,6 +151,19 @@ def _kernels(launches: pd.DataFrame) -> pd.DataFrame:
     kernels = _totals(launches, "kernel", "part", *_SHAPE)
     kernels[_COSTS] = kernels[_COSTS].div(kernels["launches"], axis=0)
     return kernels
+
+
+def _energy(chains: Mapping[Step, Sequence[Chain]], runs: Mapping[Job, Run]) -> pd.DataFrame:
+    """Of the whole step. Where only some chains are mirrored, their GPU stands for each."""
+    gpus = max(len(run.outcome.gpus) for run in runs.values())
+    rows = pd.DataFrame(
+        {"scheme": job.scheme, **job.step._asdict(), "gpu": rank, "component": component}
+        | {"energy_uj": uj * chains[job.step][job.chain].repeats}
+        for job, run in runs.items()
+        for rank, gpu in zip(range(gpus), cycle(run.outcome.gpus))
+        for component, uj in energy_uj(run.machine, run.outcome, gpu).items()
+    )
+    return rows.groupby([*_KEYS, "gpu", "component"], sort=False)["energy_uj"].sum().reset_index()
 
 
 def _chains(launches: pd.DataFrame) -> pd.DataFrame:

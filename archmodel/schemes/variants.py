@@ -138,6 +138,8 @@ def _variant(choice: Any, folder: Path) -> Variant:
         return str(folder / Path(file).expanduser())
 
     name, settings = _parse(choice)
+    if name.lower() == EVERY_SCHEME:
+        raise InputError(f"--scheme {choice!r}: to change a key for every scheme, use --set")
     if is_script(name):
         variant = Variant(choice, read_scheme(Path(locate(name))))
     else:

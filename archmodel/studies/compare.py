@@ -22,7 +22,7 @@ ONE_SIDED_KEY = "key of one version"
 _NO_INPUTS = (
     *("command", "created", "python", "numba", "host_seconds", "mirrored", "skipped"),
     *("points", "store", "grid", "plots", "path", "saved", "scales", "estimate"),
-    *("cache_bytes", "line_strides"),
+    *("cache_bytes", "line_strides", "notes"),
 )
 _DERIVED = [("options", "collectives")]
 _KINDS = {  # in the order in which they are listed; all else is an option

@@ -169,3 +169,9 @@ def test_a_scheme_that_stalls_is_named():
 def test_a_faulty_choice_is_refused(scheme, message):
     with pytest.raises(InputError, match=message):
         archmodel.replay(**JOB, schemes=scheme)
+
+
+def test_all_takes_no_keys(cli):
+    run = cli("replay", "--gemm", "64x64x64", "--scheme", "all[cache.policy=srrip]")
+    assert run.exit_code == 2
+    assert "use --set" in run.stderr

@@ -140,3 +140,9 @@ def test_what_cannot_be_compared_is_refused(cli, usual, arguments, message):
     run = cli("compare", *arguments.split())
     assert run.exit_code == 2
     assert message in run.stderr
+
+
+def test_what_a_scheme_remarks_on_its_run_is_no_input(replay, usual):
+    fewer = replay(schemes=["serial"])
+    assert usual.provenance["notes"]["t3"]
+    assert list(changes(archmodel.compare(usual, fewer))) == ["schemes"]

@@ -77,6 +77,32 @@ def test_the_link_and_the_network_each_come_from_their_own_points(tiny_config, t
     )
 
 
+def test_each_row_runs_with_its_own_library_channels_and_nodes(tiny_config, tmp_path):
+    switch = {"link.topology": "switch", "switch.reduces": True}
+    truth = switch | {"collective.multimem.start_ns": 6000, "collective.simple.start_ns": 900}
+    text = "collective,gpus,nodes,library,channels,card_gb_per_s,use,bytes,time_us\n"
+    for cells, settings in {
+        "1,multimem,1,,fit": {"collective.library": "multimem", "collective.channels": 1},
+        "1,nccl,,,judge": {},
+        "2,nccl,,3,report": {"nodes.gpus_per_node": 2, "nodes.gb_per_s": 3},
+    }.items():
+        run = archmodel.collective(
+            "all-gather", "64K", gpus=4, config=tiny_config, overrides=truth | settings
+        )
+        text += f"all-gather,4,{cells},64KiB,{run.summary.time_us[0]}\n"
+    known = switch | {"collective.simple.start_ns": 900}
+    result = archmodel.calibrate(saved(tmp_path, text), config=tiny_config, overrides=known)
+    assert result.parameters.key.tolist() == ["collective.multimem.start_ns"]
+    assert result.parameters.fitted[0] == pytest.approx(6000, rel=0.02)
+    assert result.points.error.abs().max() < 0.01
+
+
+def test_a_node_size_that_defies_the_file_is_refused(tiny_config, tmp_path):
+    table = saved(tmp_path, "collective,gpus,nodes,bytes,time_us\nall-gather,4,1,64,5\n")
+    with pytest.raises(archmodel.InputError, match="ran on 4 GPUs of each node"):
+        archmodel.calibrate(table, config=tiny_config, overrides={"nodes.gpus_per_node": 2})
+
+
 def test_a_poor_fit_says_so_on_the_screen_and_in_the_config(cli, tiny_config):
     Path("allgather.csv").write_text("gpus,bytes,time_us\n2,64KiB,300\n2,128KiB,20\n")
     run = cli("calibrate", "allgather.csv", "-o", "my.toml", "--config", tiny_config)

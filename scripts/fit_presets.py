@@ -23,10 +23,11 @@ ROOT = Path(__file__).parents[1]
 FILES = ["validation/collectives.csv", "validation/collectives-more.csv"]
 # What each fit leaves alone, since a source gives it or the `fit` rows cannot show it.
 NETWORK = ["nodes.post_ns", "nodes.latency_ns"]
+SWITCH = ["collective.in_switch.start_ns", "switch.reduce_gb_per_s"]
 KEEP = {
     "a100": ["link.gb_per_s", "link.header_bytes", *NETWORK],
-    "h100": ["link.gb_per_s", "collective.ll128.unit_gb_per_s", *NETWORK],
-    "b200": ["link.gb_per_s"],
+    "h100": ["link.gb_per_s", "collective.ll128.unit_gb_per_s", *SWITCH, *NETWORK],
+    "b200": ["link.gb_per_s", *SWITCH],
     "mi300x": ["link.gb_per_s", "link.header_bytes"],
 }
 # Where --afresh starts, by the end of a key's name, so that no earlier fit decides this one.
@@ -36,6 +37,7 @@ FRESH = {
     "ll.unit_gb_per_s": 20,
     "unit_gb_per_s": 100,
     "_bytes": 32,
+    "in_flight": 16384,
 }
 MOST_REPEATS = 5
 _MARKED = re.compile(r"(\w+) = \S+ +# fitted$")

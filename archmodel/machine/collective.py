@@ -46,8 +46,8 @@ class InSwitch(Section):
 
     channels: int = Field(16, ge=1)
     """The most thread blocks that NCCL gives to a collective in the switch."""
-    start_ns: float = Field(0, ge=0, le=1e9)
-    """Start-up of that kernel, beyond `compute.launch_ns`."""
+    start_ns: float | None = Field(None, ge=0, le=1e9)
+    """Start-up of that kernel, beyond `compute.launch_ns`; Simple's if not set."""
     unit_gb_per_s: float | None = Field(None, ge=0.01)
     """Data that one block can load and store, both together, as it copies to and from the buffers
     that the switch can reach; the unit's own limits if not set."""
@@ -57,7 +57,7 @@ class Multimem(Section):
     start_ns: float = Field(0, ge=0, le=1e9)
     """Start-up of a multimem kernel, beyond `compute.launch_ns`."""
     in_flight: Size = Field(16 << 10, ge=1 << 10, le=1 << 20, multiple_of=256)
-    """Bytes that one block has asked for and not yet stored: 16 for each of its threads."""
+    """Bytes that one block has asked for and not yet stored."""
 
 
 class Tuner(Section):

@@ -45,8 +45,10 @@ class SwitchKernel:
         machine = call.plan.machine
         self.settings = settings = machine.collective
         self.is_multimem = settings.library == MULTIMEM
-        start_ns = (settings.multimem if self.is_multimem else settings.in_switch).start_ns
-        self.start_ns = start_ns if machine.switch.start_ns is None else machine.switch.start_ns
+        own = settings.multimem if self.is_multimem else settings.in_switch
+        starts_ns = machine.switch.start_ns, own.start_ns
+        stated = [start_ns for start_ns in starts_ns if start_ns is not None]
+        self.start_ns = stated[0] if stated else settings.costs("Simple").start_ns
 
     def add(self, rank: int, gpu: GpuBuilder, after: Wait) -> Wait:
         """Add one rank's blocks. Returns their end."""

@@ -27,6 +27,7 @@ MAX_RATE_CHANGE = 2  # in one round
 DAMPING = 1e-3  # the error that a probe's length is worth, so that a flat direction stays put
 UNLIMITED_UNIT_GB_PER_S = 50  # where a fit starts if the machine sets no rate
 HEADER, REQUEST, NETWORK = "link.header_bytes", "link.request_bytes", "network"
+IN_FLIGHT, IN_FLIGHT_GRAIN = "collective.multimem.in_flight", 256
 # Simple goes first: only its large messages show the link, on which the others depend.
 GROUPS = "Simple", "LL128", "LL", MULTIMEM, IN_SWITCH, NETWORK
 
@@ -67,7 +68,9 @@ def _keys(machine: Machine, group: str, keep: Collection[str]) -> list[str]:
     if group in (MULTIMEM, IN_SWITCH):
         start = start if machine.switch.start_ns is None else "switch.start_ns"
         # Every sum in the switch is asked of every GPU, so these points show a request's cost.
-        return [start, REQUEST] if group == MULTIMEM else [rate, start, "switch.reduce_gb_per_s"]
+        if group == MULTIMEM:
+            return [start, REQUEST, IN_FLIGHT]
+        return [rate, start, "switch.reduce_gb_per_s"]
     if group != "Simple":
         return [start, rate, step] if group == "LL" else [rate, start, step]
     links = ["link.gb_per_s", HEADER, *[REQUEST] * machine.collective.pull]
@@ -79,6 +82,8 @@ def _keys(machine: Machine, group: str, keep: Collection[str]) -> list[str]:
 
 def value_of(machine: Machine, key: str) -> float:
     value = reduce(getattr, key.split("."), machine)
+    if value is None and key.endswith("start_ns"):
+        return machine.collective.simple.start_ns
     if value is None:
         return machine.link.gb_per_s if key.startswith("switch") else UNLIMITED_UNIT_GB_PER_S
     return float(value)  # type: ignore[arg-type]
@@ -89,16 +94,13 @@ def _least_squares(
 ) -> dict[str, float]:
     """The values with the least sum of squared relative errors. They move only for a real gain."""
     measured_us = np.array([point.time_us for point in points])
-    is_rate = np.array([key.endswith("gb_per_s") for key in keys])
+    is_rate = np.array([key.endswith(("gb_per_s", IN_FLIGHT)) for key in keys])
     lengths = np.array([PROBE_BYTES if key in (HEADER, REQUEST) else PROBE_NS for key in keys])
     least = np.array([key.endswith("latency_ns") for key in keys], float)  # a hop takes time
 
     def values_at(point: Times) -> dict[str, float]:
         values = np.divide(1, point, out=point.copy(), where=is_rate)
-        return {
-            key: float(f"{value:.4g}") if rate else round(value)
-            for key, value, rate in zip(keys, values, is_rate, strict=True)
-        }
+        return {key: _rounded(key, value) for key, value in zip(keys, values, strict=True)}
 
     def errors_at(point: Times) -> Times:
         return simulate(load_machine(machine, values_at(point)), points) / measured_us - 1
@@ -128,6 +130,12 @@ def _least_squares(
         else:
             break
     return values_at(point)
+
+
+def _rounded(key: str, value: float) -> float:
+    if key == IN_FLIGHT:
+        return IN_FLIGHT_GRAIN * round(value / IN_FLIGHT_GRAIN)
+    return float(f"{value:.4g}") if key.endswith("gb_per_s") else round(value)
 
 
 def _moves(slopes: Times, errors: Times, bounds: tuple[Times, Times]) -> list[Times]:

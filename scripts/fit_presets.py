@@ -35,6 +35,7 @@ FRESH = {
     "start_ns": 5000,
     "step_ns": 1000,
     "ll.unit_gb_per_s": 20,
+    "ll128.unit_gb_per_s": 20,  # a rate that limits nothing has no slope to follow
     "unit_gb_per_s": 100,
     "_bytes": 32,
     "in_flight": 16384,

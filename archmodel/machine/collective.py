@@ -84,6 +84,8 @@ class Collective(Section):
     """`auto`, `ring`, `direct`, `in-switch` or another of the library's algorithms."""
     all_to_all: Literal["direct", "send-receive"] = "direct"
     """The algorithm of an all-to-all under `auto`."""
+    send_receive_start_ns: float | None = Field(None, ge=0, le=1e9)
+    """Start-up of the kernel for sends and receives under Simple; that of a ring if not set."""
     channels: CountByGpus = ((1, 24),)
     """Thread blocks of a built-in collective, each on a unit of its own: a number, or rows of
     [GPUs, number]."""

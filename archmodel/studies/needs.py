@@ -74,7 +74,9 @@ PARTS = (
     Need("collective.algorithm", "algorithm|t3|fused", "a collective whose algorithm is left open"),
     Need("collective.channels", "library kernel|cu_split", _BUILT_IN),
     Need(
-        "collective.*_up_to collective.tuner.* collective.all_to_all", "library kernel", _BUILT_IN
+        "collective.*_up_to collective.tuner.* collective.all_to_all collective.send_receive_*",
+        "library kernel",
+        _BUILT_IN,
     ),
     Need("collective.fuse_all_reduce collective.direct", "library kernel", _BUILT_IN),
     Need("collective.pull collective.pass_size", "Simple", "a collective under Simple"),

@@ -23,6 +23,7 @@ GEMM_SOURCES = dict.fromkeys(("a100", "h100", "b200"), "NVIDIA") | {
     "mi210": "LLMCompass, less 30 us of host time"
 }
 JUDGED_GEMMS = ("a100", "h100")
+OTHER_LIMITS = {"b200": 0.15}  # for each kind; nothing is fitted to its GEMMs
 JUDGED_READS = ("v100", "a100", "h200")
 HOST_OVERHEAD_US = {"mi210": 30}  # as its source states; the others are timed on the device
 QUICK_FLOPS = 1e10  # the quick subset has the mixed GEMMs below this
@@ -70,7 +71,7 @@ def _gemms(name: str, context: Context) -> Iterator[Comparison]:
     rows = rows.assign(ours_us=gemm_times_us(library_traces(rows, machine), machine, context))
     for kind, own in rows.groupby("kind", sort=False):
         label = f"{name} GEMMs" if kind == MIXED else f"{name} {kind} GEMMs"
-        limit = KIND_LIMITS[kind] if name in JUDGED_GEMMS else None
+        limit = KIND_LIMITS[kind] if name in JUDGED_GEMMS else OTHER_LIMITS.get(name)
         limit = QUICK_LIMIT if context.quick else limit
         if kind == WARM_KIND:
             yield _comparison(f"{label}, cold", own, None)

@@ -39,8 +39,11 @@ def built_in(call: Call, program: Program, choice: Choice) -> Transport:
     if split_blocks:
         protocol = protocol._replace(slots_per_message=1)
     spans_nodes = call.size > (machine.nodes.gpus_per_node or call.size)
-    if algorithm == SEND_RECEIVE and protocol.name == "Simple" and spans_nodes:
-        protocol = protocol._replace(slot_bytes=NETWORK_SLOT_BYTES)
+    if algorithm == SEND_RECEIVE and protocol.name == "Simple":
+        if (start_ns := settings.send_receive_start_ns) is not None:
+            costs = costs.model_copy(update={"start_ns": start_ns})
+        if spans_nodes:
+            protocol = protocol._replace(slot_bytes=NETWORK_SLOT_BYTES)
     if algorithm == RAIL_TREES and protocol.name == "LL128":
         protocol = protocol._replace(slot_bytes=_tree_slot_bytes(call, protocol, channels))
     fused_ring = program.collective == ALL_REDUCE and algorithm in RINGS

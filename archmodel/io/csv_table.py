@@ -11,7 +11,6 @@ from decimal import Decimal
 from archmodel import limits
 from archmodel.errors import InputError, warn
 from archmodel.io.paths import PathLike
-from archmodel.io.text import read_text
 
 _SNIFFER = csv.Sniffer()
 _SNIFFER.preferred = ["\t", ";", "|", ",", " "]  # the later, the likelier within a heading
@@ -65,24 +64,6 @@ def column_name(heading: str) -> str:
     return re.sub(r"[\W_]+", "_", text).strip("_")
 
 
-def read_table(
-    path: PathLike,
-    required: Collection[str],
-    aliases: Mapping[str, str] | None = None,
-    *,
-    text: str | None = None,
-) -> list[Row]:
-    """The rows under the first line that names all `required` columns.
-
-    Headings pass through `column_name`, then `aliases`. `text` is the file's, if already read.
-    """
-    lines = (read_text(path, limits.TABLE_BYTES) if text is None else text).split("\n")
-    header = find_header(lines, required, aliases)
-    if not header:
-        raise InputError(f"{path}: no header line names the columns {', '.join(required)}")
-    return read_rows(path, lines, header)
-
-
 @dataclass(frozen=True)
 class Header:
     line: int
@@ -93,6 +74,7 @@ class Header:
 def find_header(
     lines: Sequence[str], required: Collection[str], aliases: Mapping[str, str] | None = None
 ) -> Header | None:
+    """The first line that names all `required` columns, after `column_name` and `aliases`."""
     for number, line in enumerate(lines[:_HEADER_SEARCH_LINES], 1):
         if _is_comment(line):
             continue

@@ -6,6 +6,8 @@ from pydantic import Field
 
 from archmodel.machine.section import Section, Size
 
+USUAL_NODE_GPUS = 8  # more in one group suggests several nodes
+
 
 class Link(Section):
     topology: Literal["ring", "mesh", "switch"] = "ring"

@@ -11,12 +11,12 @@ from archmodel.errors import InputError, warn
 from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, preset_names
 from archmodel.machine.loading import DEFAULT_PRESET
+from archmodel.machine.network import USUAL_NODE_GPUS
 from archmodel.studies.calibrate.measurements import Measurement
 from archmodel.studies.calibrate.trials import NODE_KEY
 from archmodel.trace.model import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, REDUCE_SCATTER
 from archmodel.units import format_size
 
-USUAL_NODE_GPUS = 8
 MOST_SPREAD = 1.5  # between repeats of one case; more suggests that the runs differ
 _MOST_TELLING_FIRST = (REDUCE_SCATTER, ALL_GATHER, ALL_REDUCE, ALL_TO_ALL)
 _SAME_DIE = {"a800": "a100", "h800": "h100", "gh200": "h200"}

@@ -9,6 +9,7 @@ from archmodel.errors import NotApplicableError, place, warn
 from archmodel.io.guard import guarded
 from archmodel.io.paths import PathLike
 from archmodel.machine import Machine, load_machine
+from archmodel.machine.network import USUAL_NODE_GPUS
 from archmodel.results import Result, provenance
 from archmodel.results.tables import audit_tables
 from archmodel.schemes import SERIAL, Variant, select_schemes
@@ -27,7 +28,6 @@ from archmodel.trace.profile import Profile, read_profile
 from archmodel.trace.profile.kernel_names import ran_without_matrix_units
 from archmodel.trace.profile.operators import GEMM, UNKNOWN, Call
 
-_USUAL_NODE_GPUS = 8
 _NO_PAIR = "no GEMM stands next to a collective on its matrix that is not hidden already"
 
 
@@ -142,10 +142,10 @@ def _with_groups(measured: Profile, gpus: int | None, file: PathLike) -> list[Ca
 
 def _warn_of_assumptions(calls: Sequence[Call], machine: Machine, file: PathLike) -> None:
     largest = max(call.gpus for call in calls)
-    if largest > _USUAL_NODE_GPUS and not machine.nodes.gpus_per_node:
+    if largest > USUAL_NODE_GPUS and not machine.nodes.gpus_per_node:
         warn(
             f"{file}: all {largest} GPUs of a group are taken to share one node; if they did not, "
-            f"add --set nodes.gpus_per_node={_USUAL_NODE_GPUS}"
+            f"add --set nodes.gpus_per_node={USUAL_NODE_GPUS}"
         )
     if count := sum(map(ran_without_matrix_units, calls)):
         warn(

@@ -153,6 +153,8 @@ def checked_table(result: "Result", name: str, of_labels: str, of_numbers: str) 
         checked["scheme"] += table["buffer_bytes"].map(lambda size: sizes.get(size, "")).astype(str)
     if "workload" in table and table["workload"].nunique() > 1:
         checked["scheme"] += " " + table["workload"].fillna("").astype(str)
+    if "tokens" in table and "workload" in table:  # a model's range of sizes
+        checked["scheme"] += ", " + table["tokens"].astype(str) + " tokens"
     for key in grid_keys(result) if name != "summary" else ():
         checked["scheme"] += ", " + table[key].astype(str) if key in table else ""
     for column in numbers:

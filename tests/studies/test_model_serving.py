@@ -8,6 +8,7 @@ import pytest
 
 import archmodel
 from archmodel.machine import Machine, load_machine
+from archmodel.results.figures.style import Scene
 from archmodel.studies.inputs import open_trace
 from archmodel.trace.hdf5 import read_trace, write_trace
 from archmodel.trace.model import Trace
@@ -164,6 +165,11 @@ def test_a_range_says_from_where_a_scheme_pays(model_cli, tiny_config):
     assert "From where each scheme" in done.stdout
     assert "chunked" in Path("p.svg").read_text()
     result = archmodel.load("r.json")
+    views = Scene.of(result, ["t3"], gpu=0).views
+    drawn = {view.scheme: view["energy"]["energy_uj"].sum() for view in views}
+    assert len(drawn) == 4
+    smallest = result.energy.query("scheme == 't3' and tokens == 64")
+    assert drawn["t3, 64 tokens"] == pytest.approx(smallest["energy_uj"].sum())
     for row in result.payoff.itertuples():
         own = result.summary[result.summary["scheme"] == row.scheme].set_index("tokens")["speedup"]
         assert own.index.tolist() == [64, 128, 256, 512]

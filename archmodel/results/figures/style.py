@@ -154,7 +154,8 @@ class Scene(NamedTuple):
     @classmethod
     def of(cls, result: Result, schemes: Sequence[str], gpu: int) -> "Scene":
         schemes = [schemes] if isinstance(schemes, str) else schemes
-        if is_sweep(result):  # its views are named for their points too
+        # These name their views for the point or the step too.
+        if is_sweep(result) or result.provenance.get("command") == "model":
             result, schemes = _with_schemes(result, schemes), ()
         views = views_of(result, schemes, gpu)
         columns = (("traffic", "source"), ("timeline", "source"), ("phases", "phase"))

@@ -130,9 +130,12 @@ def plain(label: str) -> str:
 
 
 def is_sweep(result: Result) -> bool:
-    return result.provenance.get("command") == "sweep" and "scheme" in result.tables.get(
-        "summary", ()
-    )
+    return _is_of("sweep", result)
+
+
+def _is_of(command: str, result: Result) -> bool:
+    has_schemes = "scheme" in result.tables.get("summary", ())
+    return has_schemes and result.provenance.get("command") == command
 
 
 def _with_schemes(result: Result, schemes: Sequence[str]) -> Result:
@@ -155,7 +158,7 @@ class Scene(NamedTuple):
     def of(cls, result: Result, schemes: Sequence[str], gpu: int) -> "Scene":
         schemes = [schemes] if isinstance(schemes, str) else schemes
         # These name their views for the point or the step too.
-        if is_sweep(result) or result.provenance.get("command") == "model":
+        if is_sweep(result) or _is_of("model", result):
             result, schemes = _with_schemes(result, schemes), ()
         views = views_of(result, schemes, gpu)
         columns = (("traffic", "source"), ("timeline", "source"), ("phases", "phase"))

@@ -177,6 +177,7 @@ def _independent_bytes(size: int | str | None, independent: bool) -> int | None:
     with place("--collective-bytes"):
         if (size_bytes := parse_size(size)) < 1:
             raise InputError("must be at least 1")
+        limits.COLLECTIVE_BYTES.check(size_bytes)
     return size_bytes
 
 
@@ -223,9 +224,9 @@ def _run(
     """The schemes' runs, and one that shows the GEMM alone: serial's, or else one of its own."""
     first = next(iter(requests.values()))
     trace, machine = first.trace, first.machine
-    scale = current_setting().scale
+    scale, stages = current_setting().scale, stages_of(trace, first.collective)
     work = forecast.work_before_planning(
-        stages_of(trace, first.collective),
+        [replace(stage, buffer_bytes=first.collective_bytes) for stage in stages],
         machine,
         1 if machine.is_symmetric(trace.gpus) and not first.all_gpus else trace.gpus,
         max(safe_scales(machine), default=1) if scale == AUTO else scale,

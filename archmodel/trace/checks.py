@@ -99,7 +99,11 @@ def _check_launch(gemm: Gemm) -> None:
     check_choice("order", gemm.order, ORDERS)
     check_range("group_rows", gemm.group_rows, 1, MAX_DIMENSION)
     check_choice("schedule", gemm.schedule, SCHEDULES)
-    check_range("split_k", gemm.split_k, 1, -(-gemm.k // gemm.tile[2]))
+    check_range("split_k", gemm.split_k, 1, MAX_DIMENSION)
+    if gemm.split_k > (steps := -(-gemm.k // gemm.tile[2])):
+        raise InputError(
+            f"split_k is {gemm.split_k}; it must be from 1 to {steps}, the tile's steps along K"
+        )
     if gemm.split_k > 1 and gemm.schedule == STREAM_K:
         raise InputError("stream-k divides K itself, so it takes no split_k")
     check_range("cluster", gemm.cluster, 1, MAX_CLUSTER)

@@ -11,7 +11,7 @@ import pytest
 
 import archmodel
 from archmodel import limits
-from archmodel.errors import ArchmodelWarning
+from archmodel.errors import ArchmodelWarning, InputError
 from archmodel.trace.checks import check_kernel
 from archmodel.trace.model import ACCESS, STEP, STORE, Extent, Kernel, Trace
 from archmodel.workloads.gemm.kernel import gemm_trace
@@ -134,3 +134,11 @@ def test_a_faster_link_is_never_slower(tiny_config):
         return run.summary["time_us"][0]
 
     assert time_us(1e9) <= time_us(1e5) * 1.0001
+
+
+def test_an_independent_collective_s_bytes_are_limited_and_foreseen():
+    run = {"gemm": "64x64x64", "gpus": 2, "independent": True}
+    with pytest.raises(InputError, match=limits.COLLECTIVE_BYTES.what):
+        archmodel.replay(**run, collective_bytes="4TiB")
+    with warnings.catch_warnings(action="error"), pytest.raises(Warning, match="will take roughly"):
+        archmodel.replay(**run, collective_bytes="256GiB")

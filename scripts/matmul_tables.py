@@ -1,7 +1,6 @@
-"""Print the manual's matmul tables: any of `search`, `layouts` and `settings`; all by default."""
+"""Print the manual's matmul tables, `layouts` and `settings`, as estimates of the scale model."""
 
 import sys
-import time
 from functools import cache
 
 import archmodel
@@ -29,7 +28,7 @@ SETTINGS = [
 
 
 def run(gemm, *layouts, **options):
-    return archmodel.matmul(SHAPES[gemm], 8, *layouts, config="h100", **options)
+    return archmodel.matmul(SHAPES[gemm], 8, *layouts, config="h100", scale=8, **options)
 
 
 @cache
@@ -56,17 +55,6 @@ def compare(gemm, summary):
     )
 
 
-def search():
-    for gemm in SHAPES:
-        began = time.process_time()
-        result = run(gemm, search=True)
-        compare(gemm, result.summary)
-        simulated = result.search.query("status == 'simulated'")
-        print(simulated.to_string())
-        seconds = time.process_time() - began
-        print(f"{len(simulated)} of {len(result.search)} simulated in {seconds:.0f} s of CPU")
-
-
 def layouts():
     for gemm, choice in LAYOUTS:
         compare(gemm, both_schemes(gemm, choice))
@@ -80,7 +68,7 @@ def settings():
         row(gemm, choice.replace(" ", ", "), f"`{setting}`", *times)
 
 
-TABLES = {"search": search, "layouts": layouts, "settings": settings}
+TABLES = {"layouts": layouts, "settings": settings}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or TABLES:

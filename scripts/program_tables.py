@@ -21,7 +21,8 @@ def all_reduce(algorithm, **options):
 
 @functools.cache
 def time_us(subject, size_bytes, algorithm=None, protocol=None, nodes=1):
-    options = {"gpus": 8 * nodes, "config": "a100", "overrides": {"nodes.gpus_per_node": 8}}
+    overrides = {"nodes.gpus_per_node": 8} if nodes > 1 else {}
+    options = {"gpus": 8 * nodes, "config": "a100", "overrides": overrides}
     result = archmodel.collective(
         subject, size_bytes, algorithm=algorithm, protocol=protocol, **options
     )

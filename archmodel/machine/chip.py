@@ -46,7 +46,7 @@ class Compute(Section):
     stores_in_flight: int = Field(256, ge=1, le=16384)
     """Line stores that one unit may have outstanding."""
     bytes_per_cycle: float = Field(128, ge=1)
-    """Rate at which one unit issues loads, and likewise stores."""
+    """Rate at which one unit issues loads. It issues stores at the same rate."""
     batch_lines: int = Field(16, ge=1, le=64)
     """Lines that issue together and return together, as a wavefront's vector accesses do."""
     launch_ns: float = Field(0, ge=0, le=1e9)
@@ -120,7 +120,7 @@ class Cache(Section):
     fabric_cycles: int = Field(100, ge=0, le=100_000)
     """Round trip from a partition to a home outside it."""
     fabric_bytes_per_cycle: float = Field(1024, ge=1)
-    """Rate at which one partition reads from other homes, and likewise stores to them."""
+    """Rate at which one partition reads from other homes. It stores to them at the same rate."""
     policy: str = "lru"
     """Which line makes room: `lru`, `srrip`, `stores-first` or FILE.py."""
     compiled: bool = True
@@ -229,7 +229,7 @@ class Dma(Section):
     window: Size = Field(256 << 10, le=64 << 20)
     """Bytes that an engine may have read, or asked for, and not yet sent."""
     gb_per_s: float = Field(1024, ge=0.01)
-    """Rate at which one engine issues reads, and likewise writes."""
+    """Rate at which one engine issues reads. It issues writes at the same rate."""
     start_ns: float = Field(0, ge=0, le=1e9)
     """Start-up of a copy that the host has queued."""
     adds: bool = False

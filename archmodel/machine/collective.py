@@ -110,7 +110,7 @@ class Collective(Section):
     """Largest buffer for which a ring or a tree takes LL: a size, or rows of [GPUs, size]. If not
     set, the tuner decides; without a tuner, LL is not used."""
     ll128_up_to: SizeByGpus | None = None
-    """Likewise for LL128, above `ll_up_to`. Larger buffers take Simple."""
+    """Largest buffer that takes LL128, in the form of `ll_up_to`. Larger ones take Simple."""
     ll: ProtocolCosts = ProtocolCosts()
     ll128: ProtocolCosts = ProtocolCosts()
     simple: ProtocolCosts = ProtocolCosts()

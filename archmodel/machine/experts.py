@@ -10,7 +10,7 @@ class ExpertLibrary(Section):
     """Compute units of a dispatch or a combine. If not set, one that runs alone has enough to
     fill the links, and one beside a GEMM as many as an estimate finds best."""
     unit_gb_per_s: float = Field(34.5, ge=0.01)
-    """Data that one of those units can load, and likewise store. The default was fitted on H100."""
+    """Rate at which one of those units loads, and also stores. The default was fitted on H100."""
     start_ns: float = Field(0, ge=0, le=1e9)
     """Start-up of a dispatch or a combine, in which the GPUs exchange counts and free their
     buffers, beyond a launch and the link's latency. Every scheme pays it."""

@@ -12,18 +12,12 @@ LAYOUTS = [
     ("up", "row column column"),
     ("up", "column row column"),
     ("up", "block block block"),
-    ("up", "row row row"),
-    ("down", "column column column"),
-    ("down", "column row row"),
     ("down", "column row column"),
-    ("down", "block block block"),
 ]
 SETTINGS = [
     ("up", "column column column", "matmul.offset=false"),
     ("up", "column column column", "matmul.prefetch=0"),
     ("up", "column row column", "dram.adders=true"),
-    ("up", "block block block", "dram.adders=true"),
-    ("down", "column row column", "dram.adders=true"),
 ]
 
 

@@ -11,9 +11,9 @@ from archmodel.plan import TrafficClass, UnitKind
 from archmodel.results.bounds import bounds_of
 from archmodel.results.tables import Run
 
-# On the machines that they were fitted on, large collectives and long GEMMs stay above this share
+# On the machines that they were fitted on, large collectives and long GEMMs stay above these shares
 # of the links' rate and of the clock.
-LEAST_SHARE = 0.7
+LEAST_SHARE, LEAST_CLOCK_SHARE = 0.7, 0.6
 LARGE_BYTES = 1 << 20  # a collective that sends less fills the links of no machine
 
 
@@ -28,7 +28,7 @@ def _slow_clock(machine: Machine) -> tuple[str, str] | None:
     compute, origin = machine.compute, machine.costs.gemms
     if (
         not origin.startswith(INHERITED)
-        or compute.matrix_clock_mhz >= LEAST_SHARE * compute.clock_mhz
+        or compute.matrix_clock_mhz >= LEAST_CLOCK_SHARE * compute.clock_mhz
     ):
         return None
     return "clock", (

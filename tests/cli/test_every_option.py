@@ -94,11 +94,11 @@ def outcome(cli, arguments, inputs):
     as_json = ["--json"] if arguments[0] != "report" else []
     run = cli(*arguments, *as_json)
     tables = json.loads(run.stdout) if as_json and run.stdout else {}
-    written = {}
+    scale, written = tables.pop("provenance", {}).get("scale"), {}  # as used, not as asked for
     for path in set(Path().iterdir()) - inputs:
         written[path.name] = shutil.rmtree(path) if path.is_dir() else _content(path)
         path.unlink(missing_ok=True)
-    return run.exit_code, run.stderr, tables | {"provenance": None}, written
+    return run.exit_code, run.stderr, tables, scale, written
 
 
 def _content(path):

@@ -54,6 +54,10 @@ RUNS = {
         SWITCH | {"collective.tuner.ring_gb_per_s": 75},
     ),
     "exchange": (partial(archmodel.collective, "all-to-all", "64KiB", gpus=4), {}),
+    "sends": (
+        partial(archmodel.collective, "all-to-all", "1MiB", gpus=2),
+        {"collective.all_to_all": "send-receive"},
+    ),
     "stacks": (
         REPLAY,
         {"dram.groups_per_stack_id": 2, "dram.burst_cycles": 2, "dram.timing.ccd_r": 4},
@@ -163,6 +167,7 @@ BEST_RUNS = {
     "stacks": "dram.shared_buses dram.groups_per_stack_id",
     "slow switch": "collective.in_switch.unit_gb_per_s",
     "exchange": "collective.all_to_all",
+    "sends": "collective.send_receive_start_ns",
     "multimem": "collective.library",
     "copies": "dma.adds dma.start_ns",
     "per-bank": "dram.timing.rrefd",

@@ -83,6 +83,7 @@ def test_a_sweep_and_a_baseline_see_that_a_scheme_was_edited(tmp_path, monkeypat
     assert set(zip(moved["scheme"], moved["metric"], strict=True)) == {
         ("./late.py", "time_us"),
         ("./late.py", "speedup"),
+        ("./late.py", "energy_uj"),
     }
 
 

@@ -8,5 +8,5 @@ from archmodel.schemes.pieces import equal_pieces
 
 def scheme(job: Job) -> Waits:
     job = job.retiled()
-    pieces = equal_pieces(job, job.machine.chunked.chunks)
+    pieces = equal_pieces(job, job.machine.chunked.chunks, relaunched=True)
     return pipeline(Draft(job, pieces), relaunch=True)

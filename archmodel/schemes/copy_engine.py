@@ -9,5 +9,5 @@ from archmodel.schemes.pieces import equal_pieces
 def scheme(job: Job) -> Waits:
     job.refuse_kernel_only("copy engines")
     job = job.retiled()
-    pieces = equal_pieces(job, job.machine.copy_engine.chunks)
+    pieces = equal_pieces(job, job.machine.copy_engine.chunks, relaunched=True)
     return pipeline(Draft(job, pieces), relaunch=True, guarded=True, engine="copy")

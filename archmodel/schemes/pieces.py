@@ -6,10 +6,11 @@ from archmodel.collectives.program import Program
 from archmodel.errors import NotApplicableError
 from archmodel.schemes.footprint import Indices, footprint
 from archmodel.schemes.job import Job
+from archmodel.schemes.kernels import is_free
 from archmodel.trace.model import LOAD, STORE
 from archmodel.workloads.tables import ceil_div
 
-PLAIN_ROW_BYTES, PLAIN_TILE_ROWS = 1024, 128  # how the data of a kernel that is no GEMM is cut
+PLAIN_ROW_BYTES, PLAIN_TILE_ROWS = 1024, 128  # how data is cut where no tile decides it
 
 
 def row_bytes(job: Job) -> int:
@@ -40,11 +41,16 @@ def rows_of(job: Job, offset: int, size_bytes: int) -> list[range] | None:
     return [range(first, min(first + size_bytes // length, total)) for first in firsts]
 
 
-def equal_pieces(job: Job, count: int) -> list[int]:
-    """Up to `count` lengths in bytes, of whole rows of tiles. An independent job needs no cut."""
+def equal_pieces(job: Job, count: int, *, relaunched: bool = False) -> list[int]:
+    """Up to `count` lengths in bytes, of whole rows of tiles. An independent job needs no cut.
+
+    The library tiles `relaunched` pieces anew, so its tile for the whole must not decide the cut.
+    """
     if job.independent:
         return [job.cut_bytes]
-    band_bytes = tile_rows(job) * row_bytes(job)
+    problem = job.kernel.problem
+    is_open = relaunched and is_free(job.kernel) and problem and not problem.options.tile
+    band_bytes = (PLAIN_TILE_ROWS if is_open else tile_rows(job)) * row_bytes(job)
     bands = ceil_div(job.cut_bytes, band_bytes)
     count = min(count, bands)
     edges = [min(bands * i // count * band_bytes, job.cut_bytes) for i in range(count + 1)]

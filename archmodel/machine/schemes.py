@@ -21,7 +21,8 @@ class T3(Section):
 
 class Chunked(Section):
     chunks: int = Field(4, ge=1, le=1024)
-    """Launches that the GEMM is cut into; at most one for each row of tiles."""
+    """Launches that the GEMM is cut into; at most one for every 128 rows, or for each row of a
+    stated tile."""
 
 
 class CuSplit(Section):
@@ -41,6 +42,9 @@ class CopyEngine(Section):
 class Fused(Section):
     block: Size = 128 << 10
     """Bytes behind one flag, rounded to whole tiles: what the owner sums at once."""
+    sum_kernel: bool = False
+    """The owner sums its parts in a second kernel after the GEMM, as Flux does by default. If not,
+    it sums each block as soon as the block is complete."""
 
 
 class Mc2(Section):

@@ -2,6 +2,7 @@
 compute units add it. Before a GEMM, the host queues one copy for each shard, and workgroups watch
 its flag."""
 
+from archmodel.machine import usage
 from archmodel.plan import UnitKind
 from archmodel.schemes.job import Job, Waits
 from archmodel.schemes.lowering.address_map import Mechanism
@@ -11,6 +12,8 @@ from archmodel.schemes.lowering.stream import Stream
 
 def scheme(job: Job) -> Waits:
     machine = job.machine
+    if job.reduces:
+        usage.note("owner sums")
     mechanism = Mechanism(
         tracked=False,
         adds=False,
@@ -18,6 +21,7 @@ def scheme(job: Job) -> Waits:
         mover=UnitKind.COPY if job.gathers else UnitKind.COMPUTE,
         block_bytes=job.cut_bytes if job.gathers else machine.fused.block,
         queued=job.gathers,
+        sum_kernel=machine.fused.sum_kernel,
     )
     # Where shards share a link, a ring delivers them one after another, so work starts sooner.
     in_turn = job.gathers and machine.link.topology != "mesh"

@@ -88,6 +88,7 @@ PARTS = (
     Need("dma.engines dma.descriptors dma.window dma.gb_per_s", "copies", "a copy engine at work"),
     Need("dma.start_ns dma.adds link.dma_packet_bytes", "copies", "a copy engine at work"),
     Need("tracker.* dma.block", "t3", "a T3 scheme"),
+    Need("fused.sum_kernel", "owner sums", "a GEMM whose output `fused` reduces"),
     Need("dram.timing.ccd_wl energy.dram_update_ratio", "updates", "updates in memory"),
     Need(
         "arbiter.*threshold* arbiter.starvation_ns arbiter.count_writes",

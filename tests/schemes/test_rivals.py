@@ -153,6 +153,19 @@ def test_fused_pays_a_start_up_for_each_shard_that_it_gathers():
     assert slow - quick == pytest.approx(3 * 9, abs=3)
 
 
+@pytest.mark.parametrize("algorithm", ["direct", "ring"])
+def test_fused_can_leave_its_sums_to_a_second_kernel(algorithm):
+    def tail_us(sum_kernel):
+        keys = {"fused.sum_kernel": sum_kernel, "collective.algorithm": algorithm}
+        keys |= {"fused.block": 8192, "compute.launch_ns": 20_000}
+        run = {"gemm": "1024x256x256", "gpus": 4, "config": TINY, "collective": RS}
+        result = replay(**run, overrides=keys, schemes="fused", audit=True)
+        assert not result.failures
+        return result.summary["time_us"][0] - result.summary["gemm_us"][0]
+
+    assert tail_us(False) < 2 * 20 < tail_us(True)  # the first launch is in both
+
+
 def test_making_chunks_side_by_side_keeps_the_operands_in_the_cache():
     def gemm_read_bytes(scheme):
         # A group of 8 rows of tiles fits the cache; one from each of 7 chunks would not.

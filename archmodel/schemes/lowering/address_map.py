@@ -13,7 +13,7 @@ from archmodel.collectives.offload import Offload, Target
 from archmodel.collectives.program import Buffer, Place
 from archmodel.errors import NotApplicableError
 from archmodel.plan import NONE, Access, GpuBuilder, Op, TrafficClass, UnitKind, Wait
-from archmodel.plan.software import copy_started, signalled
+from archmodel.plan.software import copy_started, launched, signalled
 from archmodel.schemes.draft import Draft
 from archmodel.schemes.lowering.tiling import Tiling, blocks_of, tile_bytes
 from archmodel.trace.model import ALL_GATHER, REDUCE_SCATTER
@@ -32,6 +32,7 @@ class Mechanism(NamedTuple):
     mover: UnitKind  # what runs a block's task
     block_bytes: int
     queued: bool = False  # the host queues each block's copy, and a signal follows it
+    sum_kernel: bool = False  # the owner's sums wait for a kernel of their own, after the GEMM
 
 
 class Landing(NamedTuple):
@@ -101,18 +102,24 @@ class AddressMap:
             return self.draft.job.kind
         return ALL_GATHER if gathers else REDUCE_SCATTER
 
-    def program(self, gpu: GpuBuilder, start: Wait) -> Wait:
+    def program(self, gpu: GpuBuilder, start: Wait, computed: Wait) -> Wait:
         """Fill a GPU's tracker and DMA table. Returns the moment when all its cells are done."""
-        done, count = gpu.counter(), 0
+        done, count, summing = gpu.counter(), 0, None
         for index in range(len(self.offload.ranks[gpu.rank].cells)):
             cell = Target(gpu.rank, index)
             complete = self.complete(cell)
             if self.mechanism.tracked:
                 self._track(gpu, cell, complete)
             ready = [start] * len(complete) if self.is_present(cell) else complete
+            if self.mechanism.sum_kernel and self._is_last_sum(cell):
+                summing = summing or launched(gpu, computed)
+                ready = [gpu.host(summing, wait) for wait in ready]
             self._add_tasks(gpu, cell, ready, done)
             count += len(complete)
         return Wait(done, count)
+
+    def _is_last_sum(self, cell: Target) -> bool:
+        return len(self._copies(cell)) > 1 and not self.offload.cell(cell).sends
 
     def _track(self, gpu: GpuBuilder, cell: Target, complete: list[Wait]) -> None:
         chunk = self.chunk_of[cell]

@@ -79,7 +79,8 @@ class Stream:
             computed = self._await_input(workgroups, running).add(running)
         else:
             computed = self._map_output(workgroups).add(both)
-        moved = self.map.program(gpu, gpu.host(ready) if self.map.mechanism.queued else both)
+        start = gpu.host(ready) if self.map.mechanism.queued else both
+        moved = self.map.program(gpu, start, computed)
         flush = self.job.machine.cache.flush_after_kernel
         return gpu.host(computed, moved, flush=flush, phase="flush")
 

@@ -10,7 +10,7 @@ from archmodel.schemes.scheme import Scheme, UserScheme
 from archmodel.schemes.stages import stages_of
 from archmodel.studies.runner import Request
 from archmodel.trace.gemm import Gemm
-from archmodel.trace.model import EXCHANGES, NO_COLLECTIVE
+from archmodel.trace.model import ALL_REDUCE, EXCHANGES, NO_COLLECTIVE, REDUCE_SCATTER
 
 Settings = tuple[tuple[str, str], ...]  # keys and values, as typed in a scheme's brackets
 Knob = Sequence[Settings]  # its values; the first changes nothing
@@ -77,6 +77,8 @@ def _scheme_values(
     if kinds & set(EXCHANGES) and section in ("", "chunked", "fused"):
         values["experts.units"] = (*UNITS[1:], 48, 64)
     values |= OWN_KNOBS.get(section, {})
+    if section == "fused" and kinds & {REDUCE_SCATTER, ALL_REDUCE}:
+        values["fused.sum_kernel"] = ["false"] * machine.fused.sum_kernel
     if "collective.channels" in values:  # the library can be held to fewer, but has no more
         most = for_gpus(machine.collective.channels, gpus)
         values["collective.channels"] = [count for count in UNITS if count < most]

@@ -69,7 +69,8 @@ def command(
     with progress_bar() as progress:
         result = sweep(study, progress=progress, **arguments)
     points = result.provenance["points"]
-    note(f"{points['total']} points: {points['run']} run, {points['resumed']} resumed")
+    noun = "point" if points["total"] == 1 else "points"
+    note(f"{points['total']} {noun}: {points['run']} run, {points['resumed']} resumed")
     emit(result, as_json=as_json, out=out, show=_show)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from archmodel.errors import InputError, NotApplicableError, StallError, did_you_mean
 from archmodel.io.scripts import describe_error, run_script
-from archmodel.io.user_code import UserFunction, fresh_imports
+from archmodel.io.user_code import UserFunction
 from archmodel.machine import usage
 from archmodel.machine.keys import typed_value
 from archmodel.machine.schemes import SchemeSections
@@ -103,8 +103,7 @@ def scheme_of(function: Callable[..., Any], name: str) -> Scheme:
 
 def read_scheme(path: Path) -> Scheme:
     """The file's function `scheme`, or its only function. `ARBITER` names its default arbiter."""
-    with fresh_imports():
-        names = run_script(path)
+    names = run_script(path)
     own = [f for f in names.values() if inspect.isfunction(f) and f.__globals__ is names]
     function = names.get("scheme", own[0] if len(own) == 1 else None)
     if not callable(function):

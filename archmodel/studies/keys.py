@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from archmodel.io.scripts import is_script
-from archmodel.io.user_code import file_digest
+from archmodel.io.scripts import is_script, script_digest
 from archmodel.machine import Machine
 from archmodel.machine.keys import flatten, policies_of, with_policy_files
 from archmodel.schemes import Variant
@@ -20,7 +19,7 @@ def digest_of(*facts: Any) -> str:
 
 def variant_key(variant: Variant, base: Machine) -> str:
     settings = dict(flatten(variant.machine(base).model_dump(mode="json", exclude={"name"})))
-    return digest_of(variant.scheme.identity, with_policy_files(settings, file_digest))
+    return digest_of(variant.scheme.identity, with_policy_files(settings, script_digest))
 
 
 def policy_files(machine: Machine, variants: Iterable[Variant]) -> list[str]:
@@ -31,7 +30,7 @@ def policy_files(machine: Machine, variants: Iterable[Variant]) -> list[str]:
 def plug_in_digests(machine: Machine, variants: Iterable[Variant]) -> dict[str, str]:
     """For a result's provenance: each user's file by its name, and each function by its label."""
     variants = list(variants)
-    found = [(Path(file).name, file_digest(file)) for file in policy_files(machine, variants)]
+    found = [(Path(file).name, script_digest(file)) for file in policy_files(machine, variants)]
     for variant in variants:
         if isinstance(variant.scheme, UserScheme):
             code = variant.scheme.lower

@@ -67,6 +67,23 @@ def test_a_users_scheme_takes_options_of_its_own():
     assert swept["time_us"].diff()[1] == pytest.approx(2)
 
 
+def test_a_sweep_and_a_baseline_see_an_edit_to_a_module_that_a_policy_imports():
+    def times_us(wait_cycles):
+        Path("own/limits.py").write_text(f"WAIT = {wait_cycles}")
+        swept = archmodel.sweep(**JOB, schemes=variant, store="points").summary
+        return swept["time_us"][0], archmodel.replay(**JOB, schemes=variant).summary["time_us"][0]
+
+    variant = "t3[arbiter.policy=stingy.py;arbiter.compiled=false]"
+    Path("own").mkdir()
+    Path("own/__init__.py").write_text("from .limits import WAIT")
+    Path("stingy.py").write_text("from own import WAIT" + STINGY)
+    before = times_us(100)
+    archmodel.check("base.json", update=True, **JOB, schemes=variant)
+    after = times_us(900)
+    assert before[0] == before[1] < after[0] == after[1]
+    assert archmodel.check("base.json").summary["cause"][0] == "stingy.py changed"
+
+
 def test_a_sweep_and_a_baseline_see_that_a_scheme_was_edited(tmp_path, monkeypatch):
     def sweep():
         return archmodel.sweep(**JOB, schemes=["serial", "late.py"], store="points")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import archmodel
 from archmodel.errors import InputError, did_you_mean
 from archmodel.io.guard import note_input
+from archmodel.io.scripts import is_script, modules_beside
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.keys import with_policy_files
 from archmodel.machine.loading import DEFAULT_PRESET, config_path
@@ -31,12 +32,13 @@ class Attachment:
 
     name: str
     content: bytes | Trace
+    modules: tuple[tuple[str, bytes], ...] = ()  # that a script imports, by their paths from it
 
     @cached_property
     def digest(self) -> str:
         if isinstance(self.content, Trace):
             return self.content.content_hash()
-        return hashlib.sha256(self.content).hexdigest()
+        return digest_of(hashlib.sha256(self.content).hexdigest(), self.modules)
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,9 +164,12 @@ class Points:
 
     def _attach(self, path: Path, trace: Trace | None = None) -> str:
         try:
-            attachment = Attachment(path.name, trace or path.read_bytes())
+            content = trace or path.read_bytes()
+            files = modules_beside(path) if is_script(path) else []
+            modules = [(f.relative_to(path.parent).as_posix(), f.read_bytes()) for f in files]
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from None
         note_input(path)
+        attachment = Attachment(path.name, content, tuple(modules))
         self.attachments[attachment.digest] = attachment
         return attachment.digest

@@ -80,10 +80,10 @@ def _with_local_policies(point: Point, files: Mapping[str, Any]) -> Point:
 def _unpack(attachment: Attachment, folder: Path) -> Path | Trace:
     if isinstance(attachment.content, Trace):
         return attachment.content
-    folder.mkdir(exist_ok=True)
-    path = folder / attachment.name
-    path.write_bytes(attachment.content)
-    return path
+    for name, content in ((attachment.name, attachment.content), *attachment.modules):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder / attachment.name
 
 
 def _replay_of(point: Point, files: Mapping[str, Any]) -> Callable[..., Result]:

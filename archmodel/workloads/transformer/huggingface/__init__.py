@@ -90,6 +90,8 @@ def _spelling(key: str) -> str:
 def _dtype(config: Config) -> str:
     stated = str(config.keys.get("dtype") or config.keys.get("torch_dtype") or "")
     stated = stated.strip().lower().removeprefix("torch.")
+    if stated in DTYPE_SPELLINGS.values():
+        return stated
     if stated and stated not in DTYPE_SPELLINGS:
         config.caveat(f"its data type, {stated[:40]!r}, is not modelled; fp16 is the default")
     return DTYPE_SPELLINGS.get(stated, "fp16")

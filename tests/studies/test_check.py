@@ -176,6 +176,7 @@ def test_a_whole_model(cli, tiny_config):
     assert not result.failures
     timed = result.metrics.set_index(["scheme", "metric"])["new"]
     assert timed["serial", "decode.time_us"] == direct.summary["time_us"][0]
+    assert timed["serial", "decode.energy_uj"] == pytest.approx(direct.energy["energy_uj"].sum())
     assert "the option context changed" in cli("check", "m.json", "--context", 64).stderr
     assert "--tile does not go with --model" in cli("check", "m.json", "--tile", "8x8x8").stderr
     Path("config.json").write_text(json.dumps(TRANSFORMER | {"n_layer": 3}))

@@ -37,12 +37,13 @@ def model_tables(
         for job, run in runs.items()
         for row in _launches(chains[job.step][job.chain], run)
     )
+    energy = _energy(chains, runs)
     tables = {
-        "summary": _summary(launches),
+        "summary": _summary(launches, energy),
         "shares": _shares(launches),
         "kernels": _kernels(launches),
         "chains": _chains(launches),
-        "energy": _energy(chains, runs),
+        "energy": energy,
     }
     if audited := {id(run): (job, run) for job, run in reversed([*runs.items()]) if run.audited}:
         tables["audit"] = pd.DataFrame(
@@ -113,12 +114,13 @@ def _totals(launches: pd.DataFrame, *by: str) -> pd.DataFrame:
     return totals.groupby(keys, sort=False).sum().reset_index()
 
 
-def _summary(launches: pd.DataFrame) -> pd.DataFrame:
+def _summary(launches: pd.DataFrame, energy: pd.DataFrame) -> pd.DataFrame:
     summary = _totals(launches).drop(columns="launches")
     serial_us = summary["time_us"].where(summary["scheme"] == SERIAL)
     serial_us = serial_us.groupby([summary["workload"], summary["tokens"]]).transform("max")
     summary.insert(len(_KEYS) + 1, "speedup", serial_us / summary["time_us"])
-    return summary
+    one_gpu_uj = energy.groupby(_KEYS)["energy_uj"].sum() / energy["gpu"].nunique()
+    return summary.join(one_gpu_uj, on=_KEYS)
 
 
 def _payoff(summary: pd.DataFrame) -> pd.DataFrame:

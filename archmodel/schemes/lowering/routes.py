@@ -53,8 +53,8 @@ def _estimate_us(job: Job, route: Route) -> float:
     if is_ring:  # the hops that no later wave hides follow one another
         return max(kernel_us, kernel_us / waves + wire_us) + max(gpus - waves, 1) * hop_us
     wire_us *= {"ring": max(gpus / 4, 1), "mesh": 1 / (gpus - 1)}.get(link.topology, 1)
-    if job.gathers:  # all shards arrive together, and only the rank's own hides them
-        return max(kernel_us, wire_us + kernel_us * (1 - 1 / gpus if waves > 1 else 1)) + hop_us
+    if job.gathers:  # all shards arrive together; the rank's own hides them if it fills a wave
+        return max(kernel_us, wire_us + kernel_us * (1 - (waves >= gpus) / gpus)) + hop_us
     return max(kernel_us, kernel_us / waves + wire_us) + hop_us
 
 

@@ -11,7 +11,7 @@ ORIGINS = (
     "DRAMSys|"
     "assumed|fitted|from the|paper|V100|deviceQuery|gpu-benches|ml-engineering|ROCm|Ramulator|"
     "NCCL|RCCL|[nr]ccl-tests|tuner|NVLink|NVIDIA|Ayna|third-party notes"
-    "|Accel-Sim|AMD's guide|tritonBLAS|aiconfigurator|FlashGPU-Sim|TileSight"
+    "|Accel-Sim|AMD's guide|tritonBLAS|aiconfigurator|FlashGPU-Sim|TileSight|Flux"
 )
 
 

@@ -232,7 +232,7 @@ def test_a_number_past_the_range_is_refused(key):
 def test_keys_that_cannot_act_are_named_and_change_nothing(name):
     # A latency also sets how often the engine exchanges messages, and so breaks a few ties.
     spared = " ".join(need.what for need in SWITCHES) + " async_tp.dispatch_ns"
-    keys = [k for k in KEYS if not (can_act(k, name) or k in spared or k.endswith("latency_ns"))]
+    keys = [k for k in KEYS if not (can_act(k, name) or k in spared or k == "link.latency_ns")]
     generator = random.Random(name)
     changes = drawn_ends(generator.sample(keys, 16), name, generator)
     tables, said = run(name, changes)

@@ -105,7 +105,8 @@ def ticks_per_byte(machine: Machine, gb_per_s: float) -> float:
 
 
 def shortest_latency_cycles(machine: Machine) -> int:
-    return _cycles(machine, min(machine.link.latency_ns, machine.nodes.latency_ns))
+    hops = (machine.link, machine.nodes) if machine.nodes.gpus_per_node else (machine.link,)
+    return _cycles(machine, min(hop.latency_ns for hop in hops))
 
 
 def make_network(arena: Arena, plan: Plan, rank: int, batches: Batches) -> Network:

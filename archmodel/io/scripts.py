@@ -1,51 +1,24 @@
 """Run a user's Python file, and say in one line what went wrong in it."""
 
-import ast
 import os
 import sys
 import threading
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from archmodel.errors import InputError
 from archmodel.io.paths import PathLike
 from archmodel.io.text import read_text
-from archmodel.io.user_code import file_digest, fresh_imports
+from archmodel.io.user_code import fresh_imports
 
 _ONE_AT_A_TIME = threading.RLock()  # a script borrows the process's path and arguments
 
 
 def is_script(name: object) -> bool:
     return isinstance(name, str | os.PathLike) and os.fspath(name).strip().lower().endswith(".py")
-
-
-def modules_beside(path: PathLike) -> list[Path]:
-    """The files in a script's folder that it imports, and those that they import in turn."""
-    files = [Path(path)]
-    for file in files:
-        for module in _imported_by(file, files[0].parent):
-            found = (module.with_suffix(".py"), module / "__init__.py")
-            files += [each for each in found if each.is_file() and each not in files]
-    return files[1:]
-
-
-def _imported_by(file: Path, folder: Path) -> Iterator[Path]:
-    with suppress(SyntaxError, IndexError):  # running it will say what is wrong
-        for node in ast.walk(ast.parse(read_text(file))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                level, package = getattr(node, "level", 0), getattr(node, "module", None) or ""
-                root = file.parents[level - 1] if level else folder
-                for alias in node.names:
-                    parts = f"{package}.{alias.name}".strip(".").split(".")
-                    if parts[0] != "archmodel" and root.is_relative_to(folder):
-                        yield from (root.joinpath(*parts[: n + 1]) for n in range(len(parts)))
-
-
-def script_digest(path: PathLike) -> str:
-    return file_digest(Path(path), *modules_beside(path))
 
 
 def run_script(

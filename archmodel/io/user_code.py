@@ -1,5 +1,6 @@
 """A user's function, which can say whether it has changed and can travel to another computer."""
 
+import ast
 import hashlib
 import inspect
 import site
@@ -8,13 +9,14 @@ import sysconfig
 import threading
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from archmodel.errors import InputError
+from archmodel.io.paths import PathLike
 from archmodel.io.text import read_text
 
 _REGISTRY = threading.Lock()  # cloudpickle keeps one list of modules for the whole process
@@ -33,9 +35,33 @@ def fresh_imports() -> Iterator[None]:
         _imported.update(name for name in set(sys.modules) - before if _is_own(sys.modules[name]))
 
 
-def file_digest(*paths: Path | str) -> str:
-    """Of the text, so that it is the same after a move or a checkout with other line ends."""
-    return hashlib.sha256("\0".join(map(read_text, paths)).encode()).hexdigest()
+def modules_beside(path: PathLike) -> list[Path]:
+    """The files in a script's folder that it imports, and those that they import in turn."""
+    files = [Path(path)]
+    for file in files:
+        for module in _imported_by(file, files[0].parent):
+            found = (module.with_suffix(".py"), module / "__init__.py")
+            files += [each for each in found if each.is_file() and each not in files]
+    return files[1:]
+
+
+def _imported_by(file: Path, folder: Path) -> Iterator[Path]:
+    with suppress(SyntaxError, IndexError):  # running it will say what is wrong
+        for node in ast.walk(ast.parse(read_text(file))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                level, package = getattr(node, "level", 0), getattr(node, "module", None) or ""
+                root = file.parents[level - 1] if level else folder
+                for alias in node.names:
+                    parts = f"{package}.{alias.name}".strip(".").split(".")
+                    if parts[0] != "archmodel" and root.is_relative_to(folder):
+                        yield from (root.joinpath(*parts[: n + 1]) for n in range(len(parts)))
+
+
+def script_digest(path: PathLike, *others: str) -> str:
+    """Of its text, that of the modules beside it and that of `others`, so that it is the same after
+    a move or a checkout with other line ends."""
+    files = dict.fromkeys(Path(each).resolve() for each in (path, *others, *modules_beside(path)))
+    return hashlib.sha256("\0".join(map(read_text, files)).encode()).hexdigest()
 
 
 class UserFunction:
@@ -46,7 +72,7 @@ class UserFunction:
         code = getattr(_plain(function), "__code__", None)
         self.path = str(file or (code.co_filename if code else type(function).__name__))
         self.modules = list(_own_modules(getattr(_plain(function), "__globals__", {}), set()))
-        self._text_digest = file and file_digest(file, *(str(m.__file__) for m in self.modules))
+        self._text_digest = file and script_digest(file, *(str(m.__file__) for m in self.modules))
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.function(*arguments, **keywords)

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from archmodel.io.scripts import is_script, script_digest
+from archmodel.io.scripts import is_script
+from archmodel.io.user_code import script_digest
 from archmodel.machine import Machine
 from archmodel.machine.keys import flatten, policies_of, with_policy_files
 from archmodel.schemes import Variant

@@ -84,6 +84,14 @@ def test_a_sweep_and_a_baseline_see_an_edit_to_a_module_that_a_policy_imports():
     assert archmodel.check("base.json").summary["cause"][0] == "stingy.py changed"
 
 
+def test_a_sweep_sees_an_edit_to_a_constant_that_a_scheme_imports():
+    Path("late.py").write_text("from delays import LATE_US" + LATE)
+    for late_us in (5, 9):
+        Path("delays.py").write_text(f"LATE_US = {late_us}")
+        swept = archmodel.sweep(**JOB, schemes=["serial", "late.py"], store="points")
+        assert lateness_us(swept.summary) == {"late.py": late_us}
+
+
 def test_a_sweep_and_a_baseline_see_that_a_scheme_was_edited(tmp_path, monkeypatch):
     def sweep():
         return archmodel.sweep(**JOB, schemes=["serial", "late.py"], store="points")

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import archmodel
 from archmodel.errors import InputError, did_you_mean
 from archmodel.io.guard import note_input
-from archmodel.io.scripts import is_script, modules_beside
+from archmodel.io.scripts import is_script
+from archmodel.io.user_code import modules_beside
 from archmodel.machine import Machine, load_machine
 from archmodel.machine.keys import with_policy_files
 from archmodel.machine.loading import DEFAULT_PRESET, config_path

@@ -13,6 +13,11 @@ TINY = Path(__file__).parents[1] / "tiny.toml"
 HIDDEN, FFN, LAYERS = 128, 64, 2
 
 
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def run(gpus=4, experts=8, **options):
     config = {"model_type": "mixtral", "hidden_size": HIDDEN, "intermediate_size": FFN}
     config |= {"num_hidden_layers": LAYERS, "num_attention_heads": 2, "num_key_value_heads": 2}
